@@ -1,0 +1,387 @@
+"""The compiled epoch of section 6.2.
+
+Every layer is computed from up to three projections, each one matrix product:
+
+    left = x1 [V1 | W or S]      right = x2 [V2 | T]      joint = (x1 ⊙ x2) w
+
+`and`, `or` and the comparison each have these three blocks of weights. A batch's nodes are
+sorted into stages by tree level and layer. A leaf that recurs in a batch is projected once.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntn_core.compiled.matmul import dots, product
+from ntn_core.compiled.packing import (
+    COMPLEX,
+    DENSE,
+    DIAGONAL,
+    LOW_RANK,
+    Packing,
+    denormals_flushed,
+    kind_of,
+    pad,
+    padded,
+    zeros,
+)
+from ntn_core.compiled.simd import (
+    LANES,
+    Pointer,
+    add,
+    address,
+    clear,
+    copy,
+    first,
+    fma,
+    helper,
+    kernel,
+    load,
+    splat,
+    sqrt,
+    store,
+    tanh,
+)
+
+if TYPE_CHECKING:
+    from ntn_core.logic.model import Model
+    from ntn_core.logic.pairs import Pairs
+
+# Blocks of the flat weights: 3 * layer + projection, then the three biases, then these.
+BIAS, LEAVES, CLASSIFIER, CLASSIFIER_BIAS = 9, 12, 13, 14
+JOINT, COMPARISON, CLASSES = 2, 2, 7
+
+
+class Shape(NamedTuple):
+    kind: int
+    n: int  # Real numbers per vector.
+    m: int
+    k: int  # Outputs of the comparison layer.
+    leaves: int
+    stride: int  # Between rows of node values and of projection inputs.
+    capacity: int  # Most nodes in a batch, and so most rows in a block.
+    stages: int
+
+
+class Trainer:
+    """Takes the same steps as `logic.training.TorchTrainer`."""
+
+    def __init__(
+        self, model: "Model", pairs: "Pairs", batch_size: int, adadelta: tuple[float, float, float]
+    ) -> None:
+        kind, n, k = kind_of(model.compose), model.compose.width, model.compare.k
+        self.pairs, self.batch_size, self.adadelta = pairs, batch_size, adadelta
+        names, parameters = zip(*model.named_parameters(), strict=True)
+        self.packing = Packing(
+            [p[None] for p in parameters],
+            lambda *numbers: _arrange(kind, dict(zip(names, numbers, strict=True))),
+        )
+        self.state = zeros(4, self.packing.size)  # Weights, gradient and AdaDelta's two means.
+        self.packing.pack(self.state[:1])
+        capacity = int(np.sort(np.diff(pairs.start))[-batch_size:].sum())
+        self.shape = Shape(
+            kind, n, getattr(model.compose, "m", 0), k, len(model.leaves),
+            padded(max(n, k)) + LANES, capacity, 3 * (int(pairs.level.max()) + 1),
+        )  # fmt: skip
+        self.widths = np.diff(self.packing.offsets)[:BIAS] // n
+        rows = np.where(np.arange(BIAS) // 3 == COMPARISON, min(batch_size, capacity), capacity)
+        self.origins = np.cumsum([0, *(self.widths * rows)])
+        self.values = zeros(2, len(model.leaves) + capacity, self.shape.stride)
+        self.inputs = zeros(BIAS + 1, capacity, self.shape.stride)
+        self.projections = zeros(2, int(self.origins[-1]) + 2 * LANES)
+
+    def epoch(self, order: np.ndarray) -> float:
+        """One pass over the pairs in `order`. Returns the mean loss."""
+        pairs = self.pairs
+        with denormals_flushed():
+            total = _epoch(
+                self.shape, self.packing.offsets, self.widths, self.origins,
+                self.state, self.values, self.inputs, self.projections,
+                pairs.start, pairs.layer, pairs.level, pairs.children, pairs.labels,
+                order, self.batch_size, *self.adadelta,
+            )  # fmt: skip
+        return float(total) / len(order)
+
+    def sync(self) -> None:
+        """Bring the model's parameters up to date."""
+        self.packing.unpack(self.state[:1])
+
+
+def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
+    """Each projection becomes a matrix with one row per input number and k columns per term."""
+    blocks, biases = [], []
+    for prefix, group in (("compose.", 0), ("compose.", 1), ("compare.", ...)):
+        own = {name[len(prefix) :]: w[group] for name, w in weights.items() if prefix in name}
+        left, right = ([V.T] for V in own["V"].chunk(2, -1))
+        if kind == DENSE:
+            left.append(own["W"].permute(1, 2, 0).flatten(1))
+        if kind == LOW_RANK:
+            left.append(own["S"].permute(1, 2, 0).flatten(1))
+            right.append(own["T"].permute(2, 1, 0).flatten(1))
+        joint = own["w"].T if "w" in own else left[0][:, :0]
+        blocks += [torch.cat(left, 1), torch.cat(right, 1), joint]
+        biases.append(own["b"])
+    rest = [weights["leaves"], weights["classify.weight"], weights["classify.bias"]]
+    return [pad(block) for block in blocks + biases + rest]
+
+
+@kernel
+def _epoch(
+    s: Shape, offsets: Any, widths: Any, origins: Any,
+    state: Any, values: Any, inputs: Any, projections: Any,
+    start: Any, layer: Any, level: Any, children: Any, labels: Any,
+    order: Any, batch_size: int, decay: float, rho: float, epsilon: float,
+) -> float:  # fmt: skip
+    weights, gradient = address(state[0]), address(state[1])
+    H, dH = address(values[0]), address(values[1])  # Leaves, then the batch's nodes by stage.
+    P, dP = address(projections[0]), address(projections[1])
+    X, scratch = address(inputs), address(inputs[BIAS])
+    n, stride, vector = s.n, s.stride, _padded(s.n)
+    bounds = np.zeros(s.stages + 2, np.int64)  # The nodes of each stage.
+    place = np.zeros(s.capacity, np.int64)  # Of a pair's own nodes, among the batch's.
+    child = np.zeros((s.capacity, 2), np.int64)
+    row_of = np.zeros((s.capacity, 3), np.int64)  # Of a node's three projections.
+    leaf_row = np.zeros((BIAS, s.leaves), np.int64)
+    source = np.zeros((BIAS, s.capacity), np.int64)  # The value that each row projects.
+    used = np.zeros(BIAS, np.int64)
+    rows = np.zeros((s.stages, 3, 2), np.int64)  # The rows that each stage adds to each block.
+    target = np.zeros(s.capacity, np.int64)
+    loss = 0.0
+
+    for begin in range(0, len(order), batch_size):
+        end = min(begin + batch_size, len(order))
+        for i in range(len(bounds)):
+            bounds[i] = 0
+        for i in range(begin, end):
+            for node in range(start[order[i]], start[order[i] + 1]):
+                bounds[3 * level[node] + layer[node] + 2] += 1
+        for i in range(2, len(bounds)):
+            bounds[i] += bounds[i - 1]
+        for i in range(begin, end):
+            pair, here = order[i], 0
+            for node in range(start[pair], start[pair + 1]):
+                stage = 3 * level[node] + layer[node]
+                here = place[node - start[pair]] = bounds[stage + 1]
+                bounds[stage + 1] += 1
+                for side in range(2):
+                    c = children[node, side]
+                    child[here, side] = c if c < s.leaves else s.leaves + place[c - s.leaves]
+            target[here] = labels[pair]
+
+        for block in range(BIAS):
+            used[block] = 0
+            for leaf in range(s.leaves):
+                leaf_row[block, leaf] = -1
+        for leaf in range(s.leaves):
+            copy(H + leaf * stride, weights + (offsets[LEAVES] + leaf * vector), vector)
+        clear(dH, (s.leaves + bounds[s.stages]) * stride)
+        clear(gradient + offsets[BIAS], offsets[-1] - offsets[BIAS])
+
+        for stage in range(s.stages):
+            if bounds[stage] == bounds[stage + 1]:
+                continue
+            base, k = 3 * (stage % 3), s.k if stage % 3 == COMPARISON else n
+            for part in range(3 if s.kind >= DIAGONAL else 2):
+                block = base + part
+                x, width, low = X + block * s.capacity * stride, widths[block], used[block]
+                for node in range(bounds[stage], bounds[stage + 1]):
+                    row = used[block]
+                    if part == JOINT:
+                        a, b = H + child[node, 0] * stride, H + child[node, 1] * stride
+                        _join(s, x + row * stride, a, b)
+                    else:
+                        c = child[node, part]
+                        if c < s.leaves:
+                            if leaf_row[block, c] >= 0:
+                                row_of[node, part] = leaf_row[block, c]
+                                continue
+                            leaf_row[block, c] = row
+                        copy(x + row * stride, H + c * stride, vector)
+                        source[block, row] = c
+                    row_of[node, part] = row
+                    used[block] += 1
+                count, at = used[block] - low, origins[block] + low * width
+                rows[stage, part, 0], rows[stage, part, 1] = low, count
+                W = weights + offsets[block]
+                product(P + at, width, x + low * stride, stride, 1, W, width, count, width, n, 0)
+                clear(dP + at, count * width)
+            for node in range(bounds[stage], bounds[stage + 1]):
+                _combine(
+                    s, k, H + (s.leaves + node) * stride, weights + offsets[BIAS + stage % 3],
+                    P + (origins[base] + row_of[node, 0] * widths[base]),
+                    P + (origins[base + 1] + row_of[node, 1] * widths[base + 1]),
+                    P + (origins[base + 2] + row_of[node, 2] * widths[base + 2]),
+                    H + child[node, 1] * stride,
+                )  # fmt: skip
+
+        top, count = bounds[s.stages - 1], end - begin  # The last stage is the comparisons.
+        features, width = H + (s.leaves + top) * stride, _padded(s.k)
+        W = weights + offsets[CLASSIFIER]
+        for i in range(count):
+            copy(scratch + i * LANES, weights + offsets[CLASSIFIER_BIAS], LANES)
+        dots(scratch, LANES, features, stride, W, width, count, CLASSES, width)
+        for i in range(count):
+            loss += _cross_entropy(scratch + i * LANES, target[top + i], count)
+            add(gradient + offsets[CLASSIFIER_BIAS], scratch + i * LANES, LANES)
+        dW, dF = gradient + offsets[CLASSIFIER], dH + (s.leaves + top) * stride
+        product(dW, width, scratch, 1, LANES, features, stride, CLASSES, width, count, 0)
+        product(dF, stride, scratch, LANES, 1, W, width, count, width, CLASSES, 0)
+
+        for stage in range(s.stages - 1, -1, -1):
+            if bounds[stage] == bounds[stage + 1]:
+                continue
+            base, k = 3 * (stage % 3), s.k if stage % 3 == COMPARISON else n
+            for node in range(bounds[stage], bounds[stage + 1]):
+                here, other = (s.leaves + node) * stride, child[node, 1] * stride
+                left = origins[base] + row_of[node, 0] * widths[base]
+                right = origins[base + 1] + row_of[node, 1] * widths[base + 1]
+                joint = origins[base + 2] + row_of[node, 2] * widths[base + 2]
+                _combine_backward(
+                    s, k, H + here, dH + here, gradient + offsets[BIAS + stage % 3],
+                    P + left, dP + left, P + right, dP + right, dP + joint, H + other, dH + other,
+                )  # fmt: skip
+            for part in range(3 if s.kind >= DIAGONAL else 2):
+                block = base + part
+                low, count, width = rows[stage, part, 0], rows[stage, part, 1], widths[block]
+                clear(scratch, count * stride)
+                d, W = dP + (origins[block] + low * width), weights + offsets[block]
+                dots(scratch, stride, d, width, W, width, count, n, width)
+                for i in range(count):
+                    if part == JOINT:
+                        a = child[bounds[stage] + i, 0] * stride
+                        b = child[bounds[stage] + i, 1] * stride
+                        _join_backward(s, scratch + i * stride, H + a, dH + a, H + b, dH + b)
+                    else:
+                        add(dH + source[block, low + i] * stride, scratch + i * stride, vector)
+
+        for leaf in range(s.leaves):
+            copy(gradient + (offsets[LEAVES] + leaf * vector), dH + leaf * stride, vector)
+        mean_g, mean_step = address(state[2]), address(state[3])
+        for block in range(BIAS + 1):
+            at, size = offsets[block], offsets[-1] - offsets[block]
+            if block < BIAS:  # Update each block while its gradient is in cache.
+                x, d, width = X + block * s.capacity * stride, dP + origins[block], widths[block]
+                product(gradient + at, width, x, 1, stride, d, width, n, width, used[block], 0)
+                size = n * width
+            _adadelta(
+                weights + at, gradient + at, mean_g + at, mean_step + at, size, decay, rho, epsilon
+            )
+    return loss
+
+
+_padded = helper(padded)
+
+
+@helper
+def _join(s: Shape, out: Pointer, a: Pointer, b: Pointer) -> None:
+    """a ⊙ b, or conj(a) ⊙ b. What spills past the last number is never read."""
+    if s.kind == COMPLEX:
+        half = s.n // 2
+        for i in range(0, half, LANES):
+            store(out + i, load(a + i) * load(b + i) + load(a + half + i) * load(b + half + i))
+        for i in range(0, half, LANES):
+            imaginary = load(a + i) * load(b + half + i) - load(a + half + i) * load(b + i)
+            store(out + half + i, imaginary)
+    else:
+        for i in range(0, s.n, LANES):
+            store(out + i, load(a + i) * load(b + i))
+
+
+@helper
+def _join_backward(s: Shape, d: Pointer, a: Pointer, da: Pointer, b: Pointer, db: Pointer) -> None:
+    if s.kind == COMPLEX:
+        half = s.n // 2
+        for i in range(0, half, LANES):
+            j = half + i
+            re, im = first(load(d + i), half - i), first(load(d + j), half - i)
+            store(da + i, load(da + i) + re * load(b + i) + im * load(b + j))
+            store(db + i, load(db + i) + re * load(a + i) - im * load(a + j))
+        for i in range(0, half, LANES):
+            j = half + i
+            re, im = first(load(d + i), half - i), first(load(d + j), half - i)
+            store(da + j, load(da + j) + re * load(b + j) - im * load(b + i))
+            store(db + j, load(db + j) + re * load(a + j) + im * load(a + i))
+    else:
+        for i in range(0, s.n, LANES):
+            store(da + i, fma(load(d + i), load(b + i), load(da + i)))
+            store(db + i, fma(load(d + i), load(a + i), load(db + i)))
+
+
+@helper
+def _combine(
+    s: Shape, k: int, out: Pointer, bias: Pointer,
+    left: Pointer, right: Pointer, joint: Pointer, x2: Pointer,
+) -> None:  # fmt: skip
+    """tanh of the layer's output. Terms are k apart, unpadded, so spare lanes are masked last."""
+    for i in range(0, k, LANES):
+        z = load(bias + i) + load(left + i) + load(right + i)
+        if s.kind >= DIAGONAL:
+            z = z + load(joint + i)
+        for j in range(1, s.m + 1):
+            z = fma(load(left + (j * k + i)), load(right + (j * k + i)), z)
+        store(out + i, z)
+    if s.kind == DENSE:
+        product(out, 0, x2, 0, 1, left + k, k, 1, _padded(k), s.n, 1)
+    for i in range(0, k, LANES):
+        store(out + i, first(tanh(load(out + i)), k - i))
+
+
+@helper
+def _combine_backward(
+    s: Shape, k: int, out: Pointer, d_out: Pointer, d_bias: Pointer, left: Pointer, d_left: Pointer,
+    right: Pointer, d_right: Pointer, d_joint: Pointer, x2: Pointer, d_x2: Pointer,
+) -> None:  # fmt: skip
+    for i in range(0, k, LANES):
+        y = load(out + i)
+        dz = load(d_out + i) * (splat(1.0) - y * y)  # Zero in the spare lanes.
+        store(d_out + i, dz)
+        store(d_bias + i, load(d_bias + i) + dz)
+        store(d_left + i, load(d_left + i) + dz)
+        store(d_right + i, load(d_right + i) + dz)
+        if s.kind >= DIAGONAL:
+            store(d_joint + i, dz)
+        for j in range(1, s.m + 1):
+            at = j * k + i
+            store(d_left + at, fma(dz, load(right + at), load(d_left + at)))
+            store(d_right + at, fma(dz, load(left + at), load(d_right + at)))
+        if s.kind == DENSE:
+            for j in range(s.n):
+                cell = d_left + ((j + 1) * k + i)
+                store(cell, fma(dz, splat(x2[j]), load(cell)))
+    if s.kind == DENSE:
+        dots(d_x2, 0, d_out, 0, left + k, k, 1, s.n, _padded(k))
+
+
+@helper
+def _cross_entropy(logits: Pointer, label: int, batch: int) -> float:
+    """One pair's loss. The gradient of the batch's mean loss replaces the logits."""
+    largest, total = logits[0], np.float32(0)
+    for c in range(1, CLASSES):
+        largest = max(largest, logits[c])
+    margin = largest - logits[label]
+    for c in range(CLASSES):
+        logits[c] = math.exp(logits[c] - largest)
+        total += logits[c]
+    store(logits, load(logits) / splat(total))
+    logits[label] -= np.float32(1)
+    store(logits, load(logits) / splat(batch))
+    return margin + math.log(total)
+
+
+@helper
+def _adadelta(
+    weights: Pointer, gradient: Pointer, mean_g: Pointer, mean_step: Pointer,
+    size: int, decay: float, rho: float, epsilon: float,
+) -> None:  # fmt: skip
+    keep, take, tiny = splat(rho), splat(1 - rho), splat(epsilon)
+    for i in range(0, size, LANES):
+        w, steps = load(weights + i), load(mean_step + i)
+        g = fma(splat(decay), w, load(gradient + i))
+        squares = fma(take * g, g, keep * load(mean_g + i))
+        step = sqrt((steps + tiny) / (squares + tiny)) * g
+        store(mean_g + i, squares)
+        store(mean_step + i, fma(take * step, step, keep * steps))
+        store(weights + i, w - step)

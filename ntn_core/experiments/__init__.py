@@ -1,0 +1,1 @@
+"""The runs behind each table and figure, for each profile."""

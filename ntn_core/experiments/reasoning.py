@@ -1,0 +1,42 @@
+"""The runs behind Tables 7 and 8 and Figure 2."""
+
+from ntn_core import logic
+from ntn_core.runs import Result, Run, Source, Task
+from ntn_core.training import choose_backend, columns, layer_factory
+
+MODELS = {
+    "RNN": logic.Settings("nn", dimension=45),
+    "RNTN": logic.Settings("ntn"),
+    **{f"RNTN-SMD (m={m})": logic.Settings("smd", m=m) for m in (1, 2, 4, 8, 16)},
+    "RNTN-Diag": logic.Settings("diag"),
+    "RNTN-Comp": logic.Settings("comp"),
+}
+WEIGHT_DECAYS = (0.0001, 0.0003, 0.0005, 0.0007, 0.0009, 0.001)
+AUTHORS = Source("logic", "6805b1c8f3e980ca", 62_589, logic.load_corpus)
+
+
+def accuracies(model: logic.Model, corpus: logic.Corpus) -> dict[str, float]:
+    """Percent right on each held-out split, and on its `sound` pairs: those true to Table 5."""
+    metrics = {}
+    for name, pairs in corpus.splits.items():
+        if name != "train" and pairs.sound.any():
+            right = model.classes(pairs) == pairs.labels
+            metrics[name] = 100 * float(right.mean())
+            metrics[f"sound_{name}"] = 100 * float(right[pairs.sound].mean())
+    return metrics
+
+
+def _train(settings: logic.Settings, corpus: logic.Corpus) -> Result:
+    backend = choose_backend("auto", settings.model, "cpu")
+    model = logic.fit(corpus, **vars(settings), backend=backend, progress=False)
+    return Result(accuracies(model, corpus), {"curve": columns(model.history)}, backend)
+
+
+def _seconds(settings: logic.Settings, size: int) -> float:
+    layer = layer_factory(settings.model, settings.m)(settings.dimension, 1)
+    weights = sum(p.numel() for p in layer.parameters()) * (settings.k + 2 * layer.width)
+    step = 30e-6 + 2.5e-9 * weights + (0 if isinstance(settings.model, str) else 4e-3)
+    return 1 + step * settings.epochs * size / settings.batch_size
+
+
+TRAINING = Task("logic", 1, _train, _seconds)

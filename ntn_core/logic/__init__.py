@@ -1,0 +1,26 @@
+"""Section 6.2: classify the relation between two formulas of propositional logic."""
+
+from ntn_core.logic.data import generate, generate_examples, load_corpus, read_examples
+from ntn_core.logic.formulas import RELATIONS, Formula, FormulaError, parse, relation, show
+from ntn_core.logic.model import Model
+from ntn_core.logic.pairs import Corpus, Example, Pairs
+from ntn_core.logic.training import Settings, fit
+
+__all__ = [
+    "RELATIONS",
+    "Corpus",
+    "Example",
+    "Formula",
+    "FormulaError",
+    "Model",
+    "Pairs",
+    "Settings",
+    "fit",
+    "generate",
+    "generate_examples",
+    "load_corpus",
+    "parse",
+    "read_examples",
+    "relation",
+    "show",
+]

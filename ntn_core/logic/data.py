@@ -1,0 +1,106 @@
+"""The authors' pairs, and a generator that follows their protocol."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ntn_core import datasets
+from ntn_core.checks import one_of, whole
+from ntn_core.logic.formulas import (
+    RELATIONS,
+    Binary,
+    Formula,
+    Not,
+    operators,
+    parse,
+    set_relation,
+    truth_tables,
+)
+from ntn_core.logic.pairs import Corpus, Example, Pairs
+
+TRAIN_SIZES, TEST_SIZES = range(5), range(13)
+
+
+def read_examples(path: str | Path) -> list[Example]:
+    """Read UTF-8 lines of `label<TAB>left<TAB>right`, with formulas in either syntax."""
+    return _examples(Path(path).read_bytes(), str(path))
+
+
+def _examples(content: bytes, name: str) -> list[Example]:
+    examples = []
+    for number, raw in enumerate(content.splitlines(), 1):
+        try:
+            if line := raw.decode("utf-8-sig").strip():
+                fields = line.split("\t")
+                if len(fields) != 3:
+                    raise ValueError(f"{len(fields)} tab-separated fields, expected 3")
+                label = one_of("label", fields[0].strip(), RELATIONS)
+                examples.append(Example(label, parse(fields[1]), parse(fields[2])))
+        except ValueError as error:
+            raise ValueError(f"{name}, line {number}: {error}") from None
+    return examples
+
+
+def load_corpus() -> Corpus:
+    """The pairs behind the paper's Tables 7 and 8, with their labels as given."""
+
+    def read(split: str, sizes: Iterable[int]) -> Pairs:
+        names = [f"{split}{size}" for size in sizes]
+        examples = (e for name in names for e in _examples(datasets.read("logic", name), name))
+        return Pairs.encode(examples, "012345")
+
+    tests = {size: read("test", [size]) for size in TEST_SIZES}
+    return Corpus(read("train", TRAIN_SIZES), read("dev", TRAIN_SIZES), tests)
+
+
+def generate_examples(draws: int, seed: int = 0) -> dict[str, list[Example]]:
+    """Draw pairs as in section 6.2. Returns the splits train, valid and test0 to test12.
+
+    A pair uses four of the variables p1 to p6. Repeats are dropped, and so are contradictions
+    and tautologies, for which Table 5's rows overlap. Each size is split 70/15/15, and only
+    sizes up to four are kept for training and validation.
+    """
+    rng = random.Random(whole("seed", seed, 0))
+    names = [f"p{i}" for i in range(1, 7)]
+    by_size: dict[int, dict[Example, None]] = defaultdict(dict)
+    for _ in range(whole("draws", draws)):
+        chosen = rng.sample(names, 4)
+        left, right = _normal_form(rng, chosen), _normal_form(rng, chosen)
+        (a, b), everything = truth_tables([left, right])
+        if not {a, b} & {0, everything}:
+            size = min(max(operators(left), operators(right)), TEST_SIZES[-1])
+            by_size[size][Example(set_relation(a, b, everything), left, right)] = None
+    splits: dict[str, list[Example]] = {"train": [], "valid": []}
+    for size in TEST_SIZES:
+        examples = list(by_size[size])
+        rng.shuffle(examples)  # The commonest pairs were drawn first.
+        train, valid = round(0.7 * len(examples)), round(0.85 * len(examples))
+        if size in TRAIN_SIZES:
+            splits["train"] += examples[:train]
+            splits["valid"] += examples[train:valid]
+        splits[f"test{size}"] = examples[valid:]
+    return splits
+
+
+def generate(draws: int = 500_000, seed: int = 0) -> Corpus:
+    """`generate_examples`, ready for `fit`."""
+    names = [f"p{i}" for i in range(1, 7)]
+    splits = {name: Pairs.encode(e, names) for name, e in generate_examples(draws, seed).items()}
+    tests = {size: splits[f"test{size}"] for size in TEST_SIZES}
+    return Corpus(splits["train"], splits["valid"], tests)
+
+
+def _normal_form(rng: random.Random, names: Sequence[str]) -> Formula:
+    """A CNF or DNF (Table 4), at most three connectives deep."""
+    outer, inner = rng.sample(["and", "or"], 2)
+
+    def grow(depth: int, in_clause: bool) -> Formula:
+        if depth == 3 or rng.random() < (0.15, 0.4, 0.5)[depth]:
+            name = rng.choice(names)
+            return Not(name) if rng.random() < 0.5 else name
+        in_clause = in_clause or (depth > 0 and rng.random() < 0.5)
+        left, right = grow(depth + 1, in_clause), grow(depth + 1, in_clause)
+        return Binary(inner if in_clause else outer, left, right)
+
+    return grow(0, False)

@@ -1,0 +1,71 @@
+"""Figure 1: recursive composition, a comparison layer and a softmax classifier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ntn_core.checks import DivergedError
+from ntn_core.logic.formulas import RELATIONS, Formula, as_formula
+from ntn_core.logic.pairs import Example, Pairs
+from ntn_core.training import LayerFactory
+
+
+class Model(nn.Module):
+    """A recursive network over pairs of formulas, built from any pair layer."""
+
+    def __init__(
+        self, layer: LayerFactory, variables: Sequence[str], n: int = 25, k: int = 75
+    ) -> None:
+        super().__init__()
+        self.variables = tuple(variables)
+        self.history: list[dict[str, float]] = []  # One row per epoch of training.
+        compare = layer(n, k)
+        self.compose = layer(n, compare.width, groups=2)  # `and` and `or`
+        self.compare = compare
+        self.leaves = nn.Parameter(torch.empty(2 * len(variables), compare.width))
+        self.classify = nn.Linear(k, len(RELATIONS))
+        nn.init.uniform_(self.leaves, -0.01, 0.01)
+        nn.init.uniform_(self.classify.weight, -0.05, 0.05)
+        nn.init.zeros_(self.classify.bias)
+
+    def forward(self, pairs: Pairs) -> Tensor:
+        """The logits of the seven relations, (pairs, 7). Each tree level is one batch."""
+        if pairs.variables != self.variables:
+            raise ValueError(f"the model knows variables {self.variables}, not {pairs.variables}")
+        leaves, stage = len(self.leaves), 3 * pairs.level + pairs.layer
+        order = np.argsort(stage, kind="stable")
+        # Values are stacked as they are computed: the leaves, then the nodes stage by stage.
+        place = np.concatenate([np.arange(leaves), leaves + np.argsort(order)])
+        offset = np.repeat(pairs.start[:-1], np.diff(pairs.start))[:, None]
+        children = place[pairs.children + offset * (pairs.children >= leaves)]
+        stages, counts = np.unique(stage, return_counts=True)
+        *inner, top = torch.as_tensor(children[order].T, device=self.leaves.device).split(
+            counts.tolist(), 1
+        )
+        values: Tensor = self.leaves
+        for connective, (left, right) in zip((stages[:-1] % 3).tolist(), inner, strict=True):
+            x1, x2 = values.index_select(0, left), values.index_select(0, right)
+            values = torch.cat([values, torch.tanh(self.compose(x1, x2, connective))])
+        x1, x2 = values.index_select(0, top[0]), values.index_select(0, top[1])
+        return self.classify(torch.tanh(self.compare(x1, x2)))
+
+    @torch.no_grad()
+    def classes(self, pairs: Pairs) -> np.ndarray:
+        """The likeliest relation of each pair, as an index into RELATIONS."""
+        if len(pairs) == 0:
+            raise ValueError("there are no pairs to classify")
+        logits = torch.cat([self(pairs[i : i + 512]) for i in range(0, len(pairs), 512)])
+        if not logits.isfinite().all():
+            raise DivergedError("the model gives non-finite scores")
+        return logits.argmax(1).cpu().numpy()
+
+    def accuracy(self, pairs: Pairs) -> float:
+        """The percentage of pairs whose label the model gives."""
+        return 100 * float(np.mean(self.classes(pairs) == pairs.labels))
+
+    def predict(self, left: Formula, right: Formula) -> str:
+        """The model's answer for two formulas over its variables: one of = < > ^ | v #."""
+        pairs = Pairs.encode([Example("#", as_formula(left), as_formula(right))], self.variables)
+        return RELATIONS[self.classes(pairs)[0]]

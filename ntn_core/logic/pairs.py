@@ -1,0 +1,106 @@
+"""Labelled pairs of formulas, as the flat arrays of trees that models read."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ntn_core.checks import one_of
+from ntn_core.logic.formulas import RELATIONS, Formula, Not, relation
+
+AND, OR, COMPARE = range(3)
+
+
+class Example(NamedTuple):
+    label: str
+    left: Formula
+    right: Formula
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Pair i owns the nodes `start[i]:start[i + 1]`, children first and the comparison last.
+
+    A child below `2 * len(variables)` is a leaf: 2v for variable v and 2v + 1 for its negation.
+    Larger numbers go on to count the pair's own nodes.
+    """
+
+    variables: tuple[str, ...]
+    labels: np.ndarray  # (pairs,), indices into RELATIONS
+    sound: np.ndarray  # (pairs,), whether the label agrees with Table 5
+    start: np.ndarray  # (pairs + 1,)
+    layer: np.ndarray  # (nodes,), AND, OR or COMPARE
+    level: np.ndarray  # (nodes,), 0 above two leaves; all comparisons share the top level
+    children: np.ndarray  # (nodes, 2)
+
+    @classmethod
+    def encode(cls, examples: Iterable[Example], variables: Sequence[str]) -> "Pairs":
+        """Only leaves have negated embeddings, so De Morgan's laws move each `not` down to them."""
+        index = {name: 2 * i for i, name in enumerate(variables)}
+        nodes: list[tuple[int, int, int, int]] = []
+        start, labels, sound = [0], [], []
+
+        def join(layer: int, left: Formula, right: Formula, negated: bool) -> tuple[int, int]:
+            (a, level_a), (b, level_b) = visit(left, negated), visit(right, negated)
+            nodes.append((layer, max(level_a, level_b), a, b))
+            return 2 * len(index) + len(nodes) - 1 - start[-1], max(level_a, level_b) + 1
+
+        def visit(formula: Formula, negated: bool) -> tuple[int, int]:
+            if isinstance(formula, str):
+                return index[one_of("variable", formula, index)] + negated, 0
+            if isinstance(formula, Not):
+                return visit(formula.operand, not negated)
+            layer = AND if (formula.connective == "and") != negated else OR
+            return join(layer, formula.left, formula.right, negated)
+
+        for label, left, right in examples:
+            labels.append(RELATIONS.index(one_of("label", label, RELATIONS)))
+            sound.append(label == relation(left, right))
+            join(COMPARE, left, right, False)
+            start.append(len(nodes))
+        table = np.array(nodes, np.int32).reshape(-1, 4)
+        layer, level = table[:, 0].copy(), table[:, 1].copy()
+        level[layer == COMPARE] = level.max(initial=0)
+        return cls(
+            tuple(variables), np.array(labels, np.int64), np.array(sound, bool),
+            np.array(start, np.int64), layer, level, table[:, 2:].copy(),
+        )  # fmt: skip
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Pairs":
+        first, last = self.start[:-1][rows], self.start[1:][rows]
+        start = np.concatenate([[0], np.cumsum(last - first)])
+        nodes = np.repeat(first - start[:-1], last - first) + np.arange(start[-1])
+        return Pairs(
+            self.variables, self.labels[rows], self.sound[rows],
+            start, self.layer[nodes], self.level[nodes], self.children[nodes],
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Training and validation pairs, and test pairs by their number of operators."""
+
+    train: Pairs
+    valid: Pairs
+    tests: dict[int, Pairs]
+
+    @cached_property
+    def splits(self) -> dict[str, Pairs]:
+        tests = {f"test{size}": pairs for size, pairs in self.tests.items()}
+        return {"train": self.train, "valid": self.valid, **tests}
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the examples and their order."""
+        digest = hashlib.sha256()
+        for name, pairs in self.splits.items():
+            digest.update(f"{name} {len(pairs)} {pairs.variables}".encode())
+            for array in (pairs.labels, pairs.layer, pairs.children):
+                digest.update(array.astype("<i4").tobytes())
+        return digest.hexdigest()[:16]

@@ -1,0 +1,137 @@
+"""The training protocol of section 6.2."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from ntn_core.checks import number, whole
+from ntn_core.layers import LAYERS
+from ntn_core.logic.model import Model
+from ntn_core.logic.pairs import Corpus, Pairs
+from ntn_core.training import (
+    ModelChoice,
+    check_choice,
+    check_loss,
+    check_weights,
+    choose_backend,
+    layer_factory,
+    make_settings,
+    progress_bar,
+    seeded,
+)
+
+RHO, EPSILON = 0.95, 1e-7  # The authors' AdaDelta, not torch's defaults.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the paper's, which gives the plain RNN a `dimension` of 45 instead."""
+
+    model: ModelChoice = "diag"
+    dimension: int = 25
+    k: int = 75  # Outputs of the comparison layer.
+    m: int | None = None  # Rank of SMD's slices.
+    weight_decay: float = 1e-4
+    batch_size: int = 25
+    epochs: int = 100
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice(self.model, LAYERS)
+        layer_factory(self.model, self.m)
+        for name in ("dimension", "k", "batch_size"):
+            whole(name, getattr(self, name))
+        whole("epochs", self.epochs, 0)
+        whole("seed", self.seed, 0)
+        number("weight_decay", self.weight_decay)
+
+
+class Trainer(Protocol):
+    def epoch(self, order: np.ndarray) -> float:
+        """One pass over the pairs in `order`. Returns the mean loss."""
+
+    def sync(self) -> None:
+        """Bring the model's parameters up to date."""
+
+
+class TorchTrainer:
+    """Mean cross-entropy and AdaDelta, with λθ added to every gradient."""
+
+    def __init__(self, model: Model, pairs: Pairs, settings: Settings) -> None:
+        self.model, self.pairs, self.batch_size = model, pairs, settings.batch_size
+        self.optimizer = torch.optim.Adadelta(
+            model.parameters(), lr=1, rho=RHO, eps=EPSILON, weight_decay=settings.weight_decay
+        )
+        for parameter in model.parameters():  # A weight that a batch leaves out still decays.
+            parameter.grad = torch.zeros_like(parameter)
+
+    def epoch(self, order: np.ndarray) -> float:
+        total = 0.0
+        for start in range(0, len(order), self.batch_size):
+            batch = self.pairs[order[start : start + self.batch_size]]
+            logits = self.model(batch)
+            loss = cross_entropy(logits, torch.as_tensor(batch.labels, device=logits.device))
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad(set_to_none=False)
+            total += loss.item() * len(batch)
+        return total / len(order)
+
+    def sync(self) -> None:
+        """The model is trained in place."""
+
+
+def prepare(
+    pairs: Pairs, settings: Settings, backend: str = "auto", device: str | torch.device = "cpu"
+) -> tuple[Model, Trainer]:
+    """A new model and its trainer."""
+    if len(pairs) == 0:
+        raise ValueError("there are no pairs to train on")
+    backend = choose_backend(backend, settings.model, device)
+    with seeded(settings.seed):
+        layer = layer_factory(settings.model, settings.m)
+        model = Model(layer, pairs.variables, settings.dimension, settings.k).to(device)
+    if backend == "torch":
+        return model, TorchTrainer(model, pairs, settings)
+    from ntn_core.compiled import logic as compiled
+
+    adadelta = (float(settings.weight_decay), RHO, EPSILON)
+    return model, compiled.Trainer(model, pairs, settings.batch_size, adadelta)
+
+
+def fit(
+    corpus: Corpus,
+    model: ModelChoice = "diag",
+    *,
+    backend: str = "auto",
+    device: str | torch.device = "cpu",
+    progress: bool = True,
+    **options: Any,
+) -> Model:
+    """Train a model on `corpus.train` and return it as the last epoch leaves it.
+
+    Args:
+        corpus: From `load_corpus` or `generate`.
+        model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`.
+        backend: "numba", "torch", or "auto" for the faster one that applies.
+        device: Where the torch backend trains.
+        progress: Whether to show a progress bar.
+        options: Any field of `Settings`.
+    """
+    settings = make_settings(Settings, model=model, **options)
+    network, trainer = prepare(corpus.train, settings, backend, device)
+    rng = np.random.default_rng(settings.seed)
+    for epoch in progress_bar(range(1, settings.epochs + 1), progress, unit="epoch"):
+        row = {"epoch": epoch, "loss": trainer.epoch(rng.permutation(len(corpus.train)))}
+        check_loss(row["loss"], epoch)
+        if epoch % 20 == 0 or epoch in (5, 10, settings.epochs):
+            trainer.sync()
+            check_weights(network)
+            if len(corpus.valid):
+                row["valid_accuracy"] = network.accuracy(corpus.valid)
+        network.history.append(row)
+    network.zero_grad()
+    return network

@@ -1,0 +1,189 @@
+"""A run is a pure function of its settings and data. Its record is one small JSON file."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ntn_core.checks import DivergedError
+from ntn_core.files import write_text
+from ntn_core.runs.provenance import environment, fingerprint, processor
+
+FORMAT = 1
+Record: TypeAlias = dict[str, Any]
+_FIELDS = {
+    "key": str,
+    "task": str,
+    "version": int,
+    "data": dict,
+    "settings": dict,
+    "status": str,
+    "metrics": dict,
+    "details": dict,
+    "cpu_seconds": float,
+    "environment": dict,
+}
+
+
+class RecordError(ValueError):
+    """A record's file is damaged."""
+
+
+@dataclass(frozen=True)
+class Result:
+    metrics: dict[str, float]
+    details: dict[str, Any] = field(default_factory=dict)  # Learning curves, say.
+    backend: str = "torch"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A kind of run. Raise `version` when its mathematics changes; rounding does not count."""
+
+    name: str
+    version: int
+    compute: Callable[[Any, Any], Result]  # (settings, data)
+    seconds: Callable[[Any, int], float]  # A rough cost, from (settings, Source.size).
+    timing: bool = False  # Timings belong to a machine, and run alone on it.
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set that is known by its digest and loaded only to train on."""
+
+    name: str
+    digest: str
+    size: int  # Training examples.
+    load: Callable[[], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    task: Task
+    settings: Any  # A dataclass.
+    source: Source
+    label: str  # The model's name in tables.
+
+    @cached_property
+    def identity(self) -> Record:
+        """What the key covers. Settings of None are left out, so a new one changes no old key."""
+        settings = {
+            f.name: _plain(value)
+            for f in dataclasses.fields(self.settings)
+            if (value := getattr(self.settings, f.name)) is not None
+        }
+        if self.task.timing:
+            settings |= {"processor": processor(), "threads": 1}
+        data = {"name": self.source.name, "digest": self.source.digest}
+        return dict(task=self.task.name, version=self.task.version, data=data, settings=settings)
+
+    @property
+    def key(self) -> str:
+        return _key(self.identity)
+
+    @property
+    def seconds(self) -> float:
+        return self.task.seconds(self.settings, self.source.size)
+
+    def path(self, folder: Path) -> Path:
+        return folder / self.task.name / f"{self.key}.json"
+
+    def __str__(self) -> str:
+        settings = self.identity["settings"]
+        shown = [f"{k}={settings[k]}" for k in ("weight_decay", "seed") if k in settings]
+        return f"{self.label} on {self.source.name} ({', '.join([*shown, self.key])})"
+
+
+def _plain(value: Any) -> Any:
+    """One spelling per value: 0, 0.0 and a NumPy zero give the same key."""
+    if isinstance(value, type):
+        return fingerprint(value)
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _key(record: Record) -> str:
+    covered = [record["task"], record["version"], record["data"]["digest"], record["settings"]]
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def compute(
+    function: Callable[[Any, Any], Result], identity: Record, settings: Any, data: Any
+) -> Record:
+    """Carry out one run, on one thread. Divergence is a result too, and gets a record."""
+    import torch
+
+    threads, where = torch.get_num_threads(), environment()
+    torch.set_num_threads(1)
+    started = time.thread_time()
+    try:
+        result, status = function(settings, data), "ok"
+    except DivergedError as error:
+        result, status = Result({}, {"error": str(error)}, "unknown"), "diverged"
+    finally:
+        torch.set_num_threads(threads)
+    return {
+        "format": FORMAT,
+        "key": _key(identity),
+        **identity,
+        "status": status,
+        "metrics": _rounded(result.metrics),
+        "details": _rounded(result.details),
+        "cpu_seconds": round(time.thread_time() - started, 3),
+        "environment": {**where, "backend": result.backend, "device": "cpu"},
+    }
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def write(path: Path, record: Record) -> None:
+    lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in record.items())
+    write_text(path, "{\n " + ",\n ".join(lines) + "\n}\n")
+
+
+def read(path: Path) -> Record:
+    """A record, checked against its own key and its file's name."""
+    try:
+        record: Record = json.loads(path.read_bytes())
+        newer = record["format"] > FORMAT
+        if not newer:
+            _check(record, path.stem)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise RecordError(
+            f"the run record {path} is damaged ({cause}). Restore it, or delete it to train again"
+        ) from None
+    if newer:
+        raise ValueError(f"{path} has record format {record['format']}; upgrade ntn-core")
+    return record
+
+
+def _check(record: Record, key: str) -> None:
+    for name, kind in _FIELDS.items():
+        if not isinstance(record[name], kind):
+            raise ValueError(f"{name} is not of type {kind.__name__}")
+    if not record["key"] == _key(record) == key:
+        raise ValueError("its settings do not match its key")
+    if record["status"] != ("ok" if record["metrics"] else "diverged"):
+        raise ValueError("its status does not match its metrics")
+    if not all(map(math.isfinite, record["metrics"].values())):
+        raise ValueError("a metric is not finite")
+
+
+def find(run: Run, folders: Iterable[Path]) -> Record | None:
+    """The run's record from the first folder that has one."""
+    return next((read(path) for f in folders if (path := run.path(f)).exists()), None)

@@ -1,0 +1,147 @@
+"""A sweep computes the records that are missing, and can be stopped and resumed at any point."""
+
+import pkgutil
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from joblib import cpu_count
+
+from ntn_core.checks import whole
+from ntn_core.runs import records
+from ntn_core.runs.executors import Pool, open_pool
+from ntn_core.runs.records import Record, RecordError, Result, Run, Task
+from ntn_core.training import progress_bar
+
+_ATTEMPTS = 3  # For a run whose worker dies.
+
+
+class SweepError(ValueError):
+    """Some runs raised errors. All the others have their records."""
+
+
+def sweep(
+    runs: Iterable[Run],
+    folder: Path,
+    *,
+    also: Sequence[Path] = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> None:
+    """Write a record into `folder` for each run that has none there or in `also`.
+
+    Runs go to `workers` local processes (by default one per core), or to the Dask cluster at
+    `scheduler`. Timings follow, one by one in this process. Only this process writes files.
+    """
+    workers = cpu_count() if workers is None else whole("workers", workers)
+    unique = {run.key: run for run in runs}.values()
+    missing = [run for run in unique if not _has_record(run, folder, also)]
+    data = {source: _load(source) for source in dict.fromkeys(run.source for run in missing)}
+    failures: list[str] = []
+    for timing in (False, True):
+        if batch := [run for run in missing if run.task.timing == timing]:
+            where = (1, None) if timing else (min(workers, len(batch)), scheduler)
+            with open_pool(*where) as pool:
+                seconds = [run.seconds for run in batch]
+                estimate = _duration(max(sum(seconds) / pool.size(), *seconds))
+                _say(
+                    f"{len(batch)} of {len(unique)} runs are missing: about {estimate} "
+                    f"on {pool.size()} worker(s). Stop at any time; the same command resumes."
+                )
+                failures += _drain(batch, data, folder, pool)
+    if failures:
+        raise SweepError(f"{len(failures)} run(s) failed:\n" + "\n".join(failures))
+
+
+def _drain(runs: list[Run], data: dict[Any, Any], folder: Path, pool: Pool) -> list[str]:
+    """Keep the pool busy. A lock per run lets two sweeps divide one folder's work."""
+    waiting, failures = deque(runs), []
+    deaths: Counter[Run] = Counter()
+    running: dict[Future[Record], tuple[Run, FileLock]] = {}
+    with ExitStack() as stack:
+        bar = stack.enter_context(progress_bar(None, total=len(runs), unit="run", smoothing=0))
+        while waiting or running:
+            size = pool.size()
+            for _ in range(len(waiting)):
+                if len(running) >= size:
+                    break
+                run = waiting.popleft()
+                lock = FileLock(folder / ".locks" / run.key, timeout=0)
+                try:
+                    lock.acquire()
+                except Timeout:
+                    waiting.append(run)
+                    continue
+                stack.callback(lock.release)
+                if run.path(folder).exists():
+                    lock.release()
+                    bar.update()
+                    continue
+                arguments = (run.task.compute, run.identity, run.settings, data[run.source])
+                running[pool.submit(_work, *arguments)] = run, lock
+            if waiting and not running:
+                time.sleep(0.2)
+            for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+                run, lock = running.pop(future)
+                error = future.exception()
+                deaths[run] += isinstance(error, BrokenExecutor)
+                if isinstance(error, BrokenExecutor) and deaths[run] < _ATTEMPTS:
+                    _say(f"A worker died during {run}; trying again.")
+                    waiting.appendleft(run)
+                elif error is not None:
+                    failures.append(f"{run}: {type(error).__name__}: {error}")
+                    _say(failures[-1])
+                else:
+                    records.write(run.path(folder), record := future.result())
+                    if record["status"] != "ok":
+                        _say(f"{run}: {record['details']['error']}")
+                bar.update(run not in waiting)
+                lock.release()
+            bar.update(0)
+    return failures
+
+
+def _work(
+    function: Callable[[Any, Any], Result], identity: Record, settings: Any, data: Any
+) -> Record:
+    """Runs on a worker, which on a cluster may have another release of the task's module."""
+    module = pkgutil.resolve_name(function.__module__)
+    for task in vars(module).values():
+        if isinstance(task, Task) and task.name == identity["task"]:
+            if task.version != identity["version"]:
+                raise ValueError("the worker has another method version; install the same ntn-core")
+    return records.compute(function, identity, settings, data)
+
+
+def _has_record(run: Run, folder: Path, also: Sequence[Path]) -> bool:
+    path = run.path(folder)
+    try:
+        if path.exists():
+            return bool(records.read(path))
+    except RecordError:
+        aside = path.replace(path.with_suffix(".damaged"))
+        _say(f"The run record {path} is damaged. It is kept as {aside.name} and will be replaced.")
+    return records.find(run, also) is not None
+
+
+def _load(source: records.Source) -> Any:
+    data = source.load()
+    if (digest := getattr(data, "digest", source.digest)) != source.digest:
+        raise ValueError(f"data set {source.name} has digest {digest}, not {source.digest}")
+    return data
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

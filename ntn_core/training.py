@@ -1,0 +1,102 @@
+"""What the training loops share: choosing a layer, a backend and a device, and showing progress."""
+
+import dataclasses
+import functools
+import inspect
+import math
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from ntn_core.checks import DivergedError, one_of
+from ntn_core.layers import LAYERS, PairLayer
+
+LayerFactory: TypeAlias = Callable[..., PairLayer]
+ModelChoice: TypeAlias = str | type[PairLayer]  # A built-in model's name, or your own layer.
+S = TypeVar("S")
+_SEEDING = threading.RLock()  # A Dask worker may run several trainings as threads.
+
+
+def make_settings(kind: type[S], **options: Any) -> S:
+    """Build a settings dataclass. A misspelt option gets a suggestion."""
+    for name in options:
+        one_of("option", name, [field.name for field in dataclasses.fields(kind)])  # type: ignore[arg-type]
+    return kind(**options)
+
+
+def check_choice(model: object, names: Iterable[str]) -> None:
+    if not isinstance(model, type):
+        one_of("model", model, tuple(names))
+    elif not issubclass(model, PairLayer):
+        raise ValueError(f"{model.__name__} must be a subclass of ntn_core.PairLayer")
+
+
+def layer_factory(model: ModelChoice, m: int | None) -> LayerFactory:
+    """The layer's class, with the rank `m` filled in if one is given."""
+    layer = LAYERS[model] if isinstance(model, str) else model
+    if m is None:
+        return layer
+    if "m" not in inspect.signature(layer).parameters:
+        raise ValueError(f"m is the rank of SMD's slices; {layer.__name__} takes none")
+    return functools.partial(layer, m=m)  # type: ignore[call-arg]
+
+
+def choose_backend(backend: str, layer: ModelChoice, device: str | torch.device) -> str:
+    """Settle "auto": compiled code for a built-in layer on the CPU, else torch."""
+    one_of("backend", backend, ("auto", "numba", "torch"))
+    on_cpu = usable_device(device).type == "cpu"
+    built_in = isinstance(layer, str) or layer in LAYERS.values()
+    compilable = on_cpu and built_in and torch.get_default_dtype() == torch.float32
+    if backend == "numba" and not compilable:
+        raise ValueError("backend='numba' serves the five built-in layers, in float32 on the CPU")
+    if backend != "auto":
+        return backend
+    if on_cpu and not built_in:
+        name = getattr(layer, "__name__", layer)
+        warnings.warn(f"{name} trains on the torch path, which is slower", stacklevel=3)
+    return "numba" if compilable else "torch"
+
+
+def usable_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from None
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw from torch's CPU generator at `seed`, and leave the caller's stream as it was."""
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def check_loss(loss: float, epoch: int) -> None:
+    if not math.isfinite(loss):
+        raise DivergedError(f"training diverged: the loss is non-finite in epoch {epoch}")
+
+
+def check_weights(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if not math.isfinite(parameter.detach().sum()):
+            raise DivergedError(f"training diverged: {name} is non-finite")
+
+
+def progress_bar(iterable: Iterable[Any] | None, show: bool = True, **options: Any) -> Any:
+    """A bar on stderr that appears once work has taken a second. NTN_PROGRESS=0 hides all bars."""
+    hidden = not show or os.environ.get("NTN_PROGRESS") == "0"
+    return tqdm(iterable, disable=hidden, **{"delay": 1, "mininterval": 0.5, **options})
+
+
+def columns(history: list[dict[str, float]]) -> dict[str, list[float | None]]:
+    """A history as one list per name, with None for epochs that lack the value."""
+    names = dict.fromkeys(name for row in history for name in row)
+    return {name: [row.get(name) for row in history] for name in names}
