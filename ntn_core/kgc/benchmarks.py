@@ -1,0 +1,57 @@
+"""Graphs by name: the four benchmarks, and a generated family tree that needs no download."""
+
+import io
+import random
+from itertools import permutations
+
+import pandas as pd
+
+from ntn_core import datasets
+from ntn_core.checks import one_of, whole
+from ntn_core.kgc.graph import COLUMNS, SPLITS, Graph
+
+NAMES = ("wn18", "fb15k", "wn18rr", "fb15k-237", "family")
+
+
+def load_graph(name: str) -> Graph:
+    """One of wn18, fb15k, wn18rr, fb15k-237 and family, with its standard splits."""
+    name = one_of("graph", str(name).lower(), NAMES)
+    if name == "family":
+        return family_graph()
+    files = (io.BytesIO(datasets.read(name, f"{split}.txt")) for split in SPLITS)
+    return Graph.from_splits(*(pd.read_csv(f, sep="\t", names=COLUMNS, dtype=str) for f in files))
+
+
+def family_graph(families: int = 20, seed: int = 0) -> Graph:
+    """Three generations per family, split 80/10/10.
+
+    Spouse, sibling and cousin are symmetric. Parent and child, and grandparent and grandchild,
+    are asymmetric and each other's inverses.
+    """
+    rng = random.Random(whole("seed", seed, 0))
+    facts: list[tuple[str, str, str]] = []
+
+    def mutual(relation: str, people: list[str]) -> None:
+        facts.extend((a, relation, b) for a, b in permutations(people, 2))
+
+    def descent(prefix: str, elders: list[str], young: list[str]) -> None:
+        facts.extend((a, f"{prefix}parent_of", b) for a in elders for b in young)
+        facts.extend((b, f"{prefix}child_of", a) for a in elders for b in young)
+
+    def household(person: str) -> tuple[list[str], list[str]]:
+        couple = [person, f"{person}s"]
+        children = [f"{person}.{i}" for i in range(1, rng.randint(2, 4) + 1)]
+        mutual("spouse_of", couple)
+        mutual("sibling_of", children)
+        descent("", couple, children)
+        return couple, children
+
+    for family in range(1, whole("families", families) + 1):
+        founders, children = household(f"f{family}")
+        branches = [household(child)[1] for child in children]
+        descent("grand", founders, [person for branch in branches for person in branch])
+        for one, other in permutations(branches, 2):
+            facts.extend((a, "cousin_of", b) for a in one for b in other)
+    rng.shuffle(facts)
+    table, tenth = pd.DataFrame(facts, columns=COLUMNS), len(facts) // 10
+    return Graph.from_splits(table[2 * tenth :], table[:tenth], table[tenth : 2 * tenth])

@@ -1,0 +1,86 @@
+"""Raw and filtered ranks of triples among all entities, in bounded memory."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ntn_core.checks import DivergedError
+from ntn_core.kgc.scorer import Scorer
+from ntn_core.training import progress_bar
+
+_SCORES = 2**22  # Held at once, unless a single query has more.
+_TILE = 2**17  # Pre-activations computed at once: they stay in cache for the tanh.
+
+
+@torch.no_grad()
+def all_scores(model: Scorer, anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
+    """Every entity's score as the tail (`side` 0) or head (1) of each query: (queries, E)."""
+    E = model.embeddings
+    anchors, relations = (torch.as_tensor(x, device=E.device).long() for x in (anchor, relation))
+    A, c = model.layer.affine(E[anchors], side, relations)
+    A, c = A.flatten(0, 1), c.reshape(-1, 1)
+    scores = E.new_empty(len(anchors), len(E))
+    step = max(256, _TILE // len(A)) if E.is_cpu else len(E)
+    for i in range(0, len(E), step):
+        z = torch.addmm(c, A, E[i : i + step].T).unflatten(0, (len(anchors), -1))
+        scores[:, i : i + step] = model.output(z, relations)
+    if not scores.sum(1).isfinite().all():
+        raise DivergedError("the model gives non-finite scores")
+    return scores.cpu().numpy()
+
+
+def ranks(
+    model: Scorer, triples: np.ndarray, facts: np.ndarray, progress: bool = False
+) -> pd.DataFrame:
+    """The ranks of each triple's tail and head. Ties get their mean rank.
+
+    The filtered rank leaves out the query's other answers among `facts`.
+    Columns: relation, predict ("tail" or "head"), rank, raw_rank.
+    """
+    if not all(p.sum().isfinite() for p in model.parameters()):  # tanh would hide an infinity.
+        raise DivergedError("the model has non-finite weights")
+    entities, parts = len(model.embeddings), []
+    step = int(np.clip(_SCORES // entities, 1, 96))
+    with progress_bar(None, progress, total=2 * len(triples), unit="query") as bar:
+        for side, predict in enumerate(("tail", "head")):
+            asked, known = (
+                x[:, 1].astype(np.int64) * entities + x[:, 2 * side] for x in (triples, facts)
+            )
+            queries, query_of = np.unique(asked, return_inverse=True)  # Each is scored once.
+            members = np.argsort(query_of, kind="stable")
+            bounds = np.searchsorted(query_of[members], np.arange(len(queries) + 1))
+            relevant = np.isin(known, queries)
+            pairs = np.searchsorted(queries, known[relevant]) * entities
+            pairs = np.unique(pairs + facts[relevant, 2 - 2 * side])
+            answers = np.split(
+                pairs % entities, np.searchsorted(pairs, np.arange(1, len(queries)) * entities)
+            )
+            result = np.empty((len(triples), 2))
+            for start in range(0, len(queries), step):
+                relation, anchor = np.divmod(queries[start : start + step], entities)
+                for query, scores in enumerate(all_scores(model, anchor, relation, side), start):
+                    for i in members[bounds[query] : bounds[query + 1]]:
+                        result[i] = _rank(scores, triples[i, 2 - 2 * side], answers[query])
+                bar.update(bounds[start + len(anchor)] - bounds[start])
+            table = {"relation": triples[:, 1], "predict": predict}
+            parts.append(pd.DataFrame({**table, "rank": result[:, 0], "raw_rank": result[:, 1]}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _rank(scores: np.ndarray, target: int, answers: np.ndarray) -> tuple[float, float]:
+    def ahead(rivals: np.ndarray) -> float:
+        own = scores[target]
+        return (np.count_nonzero(rivals > own) + np.count_nonzero(rivals >= own)) / 2
+
+    raw = ahead(scores) + 0.5  # The target ties with itself.
+    return raw - ahead(scores[answers[answers != target]]), raw
+
+
+def metrics(table: pd.DataFrame) -> dict[str, float]:
+    """MRR and Hits@n (in percent) of a table of ranks: filtered, and with `raw_` unfiltered."""
+    result = {}
+    for prefix in ("", "raw_"):
+        rank = table[f"{prefix}rank"].to_numpy()
+        result[f"{prefix}mrr"] = float(np.mean(1 / rank))
+        result |= {f"{prefix}hits{n}": 100 * float(np.mean(rank <= n)) for n in (1, 3, 10)}
+    return result
