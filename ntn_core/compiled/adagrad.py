@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ntn_core.compiled.simd import (
     LANES,
     Pointer,
+    Vector,
     all_at_most,
     fma,
     helper,
@@ -14,8 +15,6 @@ from ntn_core.compiled.simd import (
     sqrt,
     store,
 )
-
-_ROUNDING = 2.0**-25  # A float32 sum does not register an addend this much smaller.
 
 
 class Adagrad(NamedTuple):
@@ -41,36 +40,63 @@ def update(adagrad: Adagrad, row: Pointer, gradient: Pointer, size: int) -> None
 def catch_up(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> None:
     """Take `steps` steps whose only gradient is the decay g = λw.
 
-    Once g² is lost in the rounding of its sum, the sum stands still, and each step takes the
-    same fraction c off the weight: the steps left are one power of (1 - c). Until then they are
-    replayed singly.
+    Each step takes a fraction c = rate λ / (√sum + ε) off the weight. While the sum barely
+    grows, c is all but constant and the steps collapse into a power of (1 - c). The bounds here
+    and in `_replay` keep the result within 1e-4 of stepping one by one, relative to the weight.
     """
     if steps == 0 or adagrad.decay == 0:
         return
-    rate, decay, epsilon = splat(adagrad.rate), splat(adagrad.decay), splat(adagrad.epsilon)
-    one, two, top = splat(1.0), splat(2.0), 1
-    while 2 * top <= steps:
-        top *= 2
+    pull, decay = splat(adagrad.rate * adagrad.decay), splat(adagrad.decay)
+    m, middle, epsilon = splat(steps), splat((steps + 1) / 2), splat(adagrad.epsilon)
+    pairs = steps * (steps - 1.0) / 2
+    triples = pairs * (steps - 2) / 3
+    c2, c3, c4 = splat(pairs), splat(triples), splat(triples * (steps - 3) / 4)
+    most_c, most_growth = splat(2.0**-3 / steps), splat(2.0**-11 / steps)
     for i in range(0, size, LANES):
         w, squares = load(row + i), load(row + size + i)
-        left, bit = steps, top
-        while left:
+        g = decay * w
+        c = pull / (sqrt(fma(middle, g * g, squares)) + epsilon)
+        # Multiplying by g² exempts weights of zero, which stay zero.
+        if all_at_most(g * g, squares * most_growth) & all_at_most(c * (g * g), most_c * (g * g)):
+            c = minimum(c, most_c)
+            lost = c * (m - c * (c2 - c * (c3 - c * c4)))  # The binomial series of 1 - (1 - c)^m.
+            w, squares = w - w * lost, fma(g * g, m - (c + c) * c2, squares)
+        else:
+            w, squares = _replay(adagrad, w, squares, steps)
+        store(row + i, w)
+        store(row + size + i, squares)
+
+
+@helper
+def _replay(adagrad: Adagrad, w: Vector, squares: Vector, steps: int) -> tuple[Vector, Vector]:
+    """Step singly until the sum's remaining growth is small, then jump, correcting for it."""
+    rate, decay, epsilon = splat(adagrad.rate), splat(adagrad.decay), splat(adagrad.epsilon)
+    one, two, half, singly = splat(1.0), splat(2.0), splat(0.5), 1
+    while steps:
+        if steps > 2:
+            g, root = decay * w, sqrt(squares)
+            inverse = one / (root + epsilon)
+            free = rate * decay * inverse
+            c = lost = minimum(free, half)  # 1 - (1 - c)^j, which keeps a tiny c's digits.
+            bit = 1
+            while 2 * bit <= steps:
+                bit *= 2
+            while bit > 1:
+                bit >>= 1
+                lost = lost * (two - lost)
+                if steps & bit:
+                    lost = fma(c, one - lost, lost)
+            series = lost * (two - lost) / (c * (two - c))  # Σ (1 - c)^2j, as g² shrinks.
+            growth, keep = g * g * series, one - c
+            if all_at_most(growth, squares * splat(2.0**-8)) & all_at_most(free * g * g, c * g * g):
+                # The growth lowers each step's c a little: its effect, to first order.
+                relief = (splat(steps) - keep * keep * series) / (keep * (two - c))
+                relief = relief * g * g * inverse * half / (root + splat(1e-30))
+                return (w - w * lost) * (one + relief), squares + growth
+        for _ in range(min(singly, steps)):
             g = decay * w
-            c = rate * decay / (sqrt(squares) + epsilon)
-            # The power also needs c <= 1, or else a weight of zero.
-            if all_at_most(g * g, squares * splat(_ROUNDING)) and all_at_most(c * w * w, w * w):
-                c = lost = minimum(c, one)  # 1 - (1 - c)^j, which keeps a tiny c's digits.
-                while bit > left:
-                    bit >>= 1
-                while bit > 1:
-                    bit >>= 1
-                    lost = lost * (two - lost)
-                    if left & bit:
-                        lost = fma(c, one - lost, lost)
-                w = w - w * lost
-                break
             squares = fma(g, g, squares)
             w = w - rate * g / (sqrt(squares) + epsilon)
-            store(row + size + i, squares)
-            left -= 1
-        store(row + i, w)
+        steps -= min(singly, steps)
+        singly *= 2
+    return w, squares

@@ -1,32 +1,37 @@
 """Raw and filtered ranks of triples among all entities, in bounded memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import torch
 
 from ntn_core.checks import DivergedError
+from ntn_core.compiled import scoring as compiled
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.training import progress_bar
 
 _SCORES = 2**22  # Held at once, unless a single query has more.
-_TILE = 2**17  # Pre-activations computed at once: they stay in cache for the tanh.
 
 
-@torch.no_grad()
-def all_scores(model: Scorer, anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
-    """Every entity's score as the tail (`side` 0) or head (1) of each query: (queries, E)."""
-    E = model.embeddings
-    anchors, relations = (torch.as_tensor(x, device=E.device).long() for x in (anchor, relation))
-    A, c = model.layer.affine(E[anchors], side, relations)
-    A, c = A.flatten(0, 1), c.reshape(-1, 1)
-    scores = E.new_empty(len(anchors), len(E))
-    step = max(256, _TILE // len(A)) if E.is_cpu else len(E)
-    for i in range(0, len(E), step):
-        z = torch.addmm(c, A, E[i : i + step].T).unflatten(0, (len(anchors), -1))
-        scores[:, i : i + step] = model.output(z, relations)
-    if not scores.sum(1).isfinite().all():
-        raise DivergedError("the model gives non-finite scores")
-    return scores.cpu().numpy()
+def _all_scores(model: Scorer) -> Callable[[np.ndarray, np.ndarray, int], np.ndarray]:
+    """A function from (anchors, relations, side) to every entity's score: (queries, entities)."""
+    E = model.embeddings.detach()
+    blocks = compiled.transposed(E) if E.is_cpu and E.dtype == torch.float32 else None
+
+    @torch.no_grad()
+    def score(anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
+        anchors, relations = (torch.as_tensor(x, device=E.device) for x in (anchor, relation))
+        if blocks is None:
+            scores = model.candidates(E[anchors], relations, side, E).cpu().numpy()
+        else:
+            form = model.affine(E[anchors], relations, side)
+            scores = compiled.scores(*form, blocks)[:, : len(E)]
+        if not np.isfinite(scores).all():
+            raise DivergedError("the model gives non-finite scores")
+        return scores
+
+    return score
 
 
 def ranks(
@@ -39,7 +44,7 @@ def ranks(
     """
     if not all(p.sum().isfinite() for p in model.parameters()):  # tanh would hide an infinity.
         raise DivergedError("the model has non-finite weights")
-    entities, parts = len(model.embeddings), []
+    entities, all_scores, parts = len(model.embeddings), _all_scores(model), []
     step = int(np.clip(_SCORES // entities, 1, 96))
     with progress_bar(None, progress, total=2 * len(triples), unit="query") as bar:
         for side, predict in enumerate(("tail", "head")):
@@ -58,7 +63,7 @@ def ranks(
             result = np.empty((len(triples), 2))
             for start in range(0, len(queries), step):
                 relation, anchor = np.divmod(queries[start : start + step], entities)
-                for query, scores in enumerate(all_scores(model, anchor, relation, side), start):
+                for query, scores in enumerate(all_scores(anchor, relation, side), start):
                     for i in members[bounds[query] : bounds[query + 1]]:
                         result[i] = _rank(scores, triples[i, 2 - 2 * side], answers[query])
                 bar.update(bounds[start + len(anchor)] - bounds[start])

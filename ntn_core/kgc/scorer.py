@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ntn_core.layers import PairLayer
 
 # DistMult and ComplEx are one slice of these layers, without V, b, tanh or u.
-BILINEAR = {"distmult": "diag", "complex": "comp"}
+BILINEAR: dict[object, str] = {"distmult": "diag", "complex": "comp"}
 
 
 class Scorer(nn.Module):
@@ -23,19 +23,21 @@ class Scorer(nn.Module):
     def forward(self, triples: Tensor) -> Tensor:
         """(B, 3) -> (B,)."""
         head, relation, tail = triples.unbind(1)
-        z = self.layer(self.embeddings[head], self.embeddings[tail], relation)
-        return self.output(z.unsqueeze(-1), relation).squeeze(-1)
+        tails = self.embeddings[tail].unsqueeze(1)
+        return self.candidates(self.embeddings[head], relation, 0, tails).squeeze(1)
 
-    def candidates(self, anchors: Tensor, relation: Tensor, side: int, others: Tensor) -> Tensor:
-        """Scores (B, C) of the vectors `others`, (C, n) or (B, C, n), opposite `anchors` (B, n).
+    def affine(
+        self, anchors: Tensor, relation: Tensor, side: int
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """A, c and u such that an entity e opposite each anchor scores uᵀ tanh(A e + c).
 
-        The anchors are heads if `side` is 0, and tails if it is 1.
+        The `anchors` (B, n) are heads if `side` is 0, and tails if it is 1.
         """
         A, c = self.layer.affine(anchors, side, relation)
-        return self.output(A @ others.mT + c.unsqueeze(-1), relation)
+        return A, c, None if self.u is None else self.u.index_select(0, relation)
 
-    def output(self, z: Tensor, relation: Tensor) -> Tensor:
-        """(B, k, C) -> (B, C)."""
-        if self.u is None:
-            return z.squeeze(1)
-        return (self.u.index_select(0, relation).unsqueeze(1) @ torch.tanh(z)).squeeze(1)
+    def candidates(self, anchors: Tensor, relation: Tensor, side: int, others: Tensor) -> Tensor:
+        """Scores (B, C) of the vectors `others`, (C, n) or (B, C, n), opposite the anchors."""
+        A, c, u = self.affine(anchors, relation, side)
+        z = A @ others.mT + c.unsqueeze(-1)
+        return (z if u is None else u.unsqueeze(1) @ torch.tanh(z)).squeeze(1)
