@@ -1,11 +1,16 @@
 """The runs behind Tables 2 and 3."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
 
 from ntn_core import kgc
+from ntn_core.kgc.graph import SPLITS
 from ntn_core.kgc.paper import Settings
 from ntn_core.kgc.scorer import BILINEAR
-from ntn_core.runs import Result, Source, Task
+from ntn_core.runs import NoSettings, Result, Run, Source, Task
+from ntn_core.study import Study
 from ntn_core.training import choose_backend, columns, layer_factory
 
 MODELS = {
@@ -17,6 +22,12 @@ MODELS = {
     "NTN-Comp": Settings("comp"),
     "DistMult": Settings("distmult", k=1),
     "ComplEx": Settings("complex", k=1),
+}
+KEY_MODELS = ("NTN (k=4)", "NTN-Diag", "NTN-Comp")
+PROTOCOLS = {
+    "wn18": {"epochs": 300},
+    "fb15k": {"epochs": 100},
+    "family": {"epochs": 40, "dimension": 32},
 }
 GRAPHS = {
     name: Source(name, digest, size, partial(kgc.load_graph, name))
@@ -42,4 +53,39 @@ def _seconds(settings: Settings, size: int) -> float:
     return 1 + triple * settings.epochs * size * (1 if isinstance(settings.model, str) else 30)
 
 
+def _describe(_: NoSettings, graph: kgc.Graph) -> Result:
+    sizes = {"entities": len(graph.entities), "relations": len(graph.relations)}
+    sizes |= {split: len(graph.split(split)) for split in SPLITS}
+    chance = float(np.mean(1 / np.arange(1, len(graph.entities) + 1)))  # A random order's raw MRR.
+    return Result({**sizes, "chance_mrr": chance}, backend="numpy")
+
+
 TRAINING = Task("kgc", 1, _train, _seconds)
+STATISTICS = Task("graph_statistics", 1, _describe, lambda *_: 1)
+
+
+@cache
+def family() -> Source:
+    return Source.of("family", kgc.load_graph("family"))
+
+
+def sources(study: Study) -> list[Source]:
+    return [family()] if study.quick else [GRAPHS["wn18"], GRAPHS["fb15k"]]
+
+
+def statistics(study: Study) -> list[Run]:
+    return [Run(STATISTICS, NoSettings(), source, "statistics") for source in sources(study)]
+
+
+def runs(study: Study) -> list[Run]:
+    """Every row of Table 3. The three that the paper's argument rests on get three seeds."""
+    planned = []
+    for source in sources(study):
+        for label, preset in study.models(MODELS, Settings()).items():
+            settings = study.adjust(preset, **PROTOCOLS[source.name])
+            key_row = source.name == "wn18" and label in KEY_MODELS
+            for decay in study.values("weight_decays", [settings.weight_decay]):
+                for seed in study.values("seeds", range(3 if key_row or study.quick else 1)):
+                    varied = replace(settings, weight_decay=decay, seed=seed)
+                    planned.append(Run(TRAINING, varied, source, label))
+    return planned

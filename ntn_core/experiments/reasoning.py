@@ -1,7 +1,15 @@
 """The runs behind Tables 7 and 8 and Figure 2."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
 from ntn_core import logic
-from ntn_core.runs import Result, Run, Source, Task
+from ntn_core.runs import NoSettings, Result, Run, Source, Task
+from ntn_core.study import Study
 from ntn_core.training import choose_backend, columns, layer_factory
 
 MODELS = {
@@ -15,12 +23,12 @@ WEIGHT_DECAYS = (0.0001, 0.0003, 0.0005, 0.0007, 0.0009, 0.001)
 AUTHORS = Source("logic", "6805b1c8f3e980ca", 62_589, logic.load_corpus)
 
 
-def accuracies(model: logic.Model, corpus: logic.Corpus) -> dict[str, float]:
+def accuracies(classify: Callable[[logic.Pairs], Any], corpus: logic.Corpus) -> dict[str, float]:
     """Percent right on each held-out split, and on its `sound` pairs: those true to Table 5."""
     metrics = {}
     for name, pairs in corpus.splits.items():
         if name != "train" and pairs.sound.any():
-            right = model.classes(pairs) == pairs.labels
+            right = classify(pairs) == pairs.labels
             metrics[name] = 100 * float(right.mean())
             metrics[f"sound_{name}"] = 100 * float(right[pairs.sound].mean())
     return metrics
@@ -29,7 +37,7 @@ def accuracies(model: logic.Model, corpus: logic.Corpus) -> dict[str, float]:
 def _train(settings: logic.Settings, corpus: logic.Corpus) -> Result:
     backend = choose_backend("auto", settings.model, "cpu")
     model = logic.fit(corpus, **vars(settings), backend=backend, progress=False)
-    return Result(accuracies(model, corpus), {"curve": columns(model.history)}, backend)
+    return Result(accuracies(model.classes, corpus), {"curve": columns(model.history)}, backend)
 
 
 def _seconds(settings: logic.Settings, size: int) -> float:
@@ -39,4 +47,39 @@ def _seconds(settings: logic.Settings, size: int) -> float:
     return 1 + step * settings.epochs * size / settings.batch_size
 
 
+def _describe(_: NoSettings, corpus: logic.Corpus) -> Result:
+    majority = np.bincount(corpus.train.labels).argmax()
+    metrics = accuracies(lambda _: majority, corpus)
+    for name, pairs in corpus.splits.items():
+        metrics[f"pairs_{name}"] = len(pairs)
+        metrics[f"unsound_{name}"] = int(np.sum(~pairs.sound))
+    return Result(metrics, backend="numpy")
+
+
 TRAINING = Task("logic", 1, _train, _seconds)
+STATISTICS = Task("logic_statistics", 1, _describe, lambda *_: 1)
+
+
+@cache
+def _generated() -> Source:
+    return Source.of("generated logic", logic.generate(40_000))
+
+
+def source(study: Study) -> Source:
+    return _generated() if study.quick else AUTHORS
+
+
+def statistics(study: Study) -> list[Run]:
+    return [Run(STATISTICS, NoSettings(), source(study), "Majority class")]
+
+
+def runs(study: Study) -> list[Run]:
+    """Every model at every weight decay and seed."""
+    small = {"dimension": 16, "k": 40, "epochs": 60} if study.quick else {}
+    return [
+        Run(TRAINING, replace(settings, weight_decay=decay, seed=seed), source(study), label)
+        for label, preset in study.models(MODELS, logic.Settings()).items()
+        for settings in [study.adjust(preset, **small)]
+        for decay in study.values("weight_decays", WEIGHT_DECAYS[: 2 if study.quick else None])
+        for seed in study.values("seeds", range(2 if study.quick else 5))
+    ]

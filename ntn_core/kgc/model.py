@@ -1,15 +1,9 @@
 """A trained link predictor, used by name."""
 
-from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-import pandas as pd
-import torch
 
-from ntn_core.checks import DivergedError, one_of
 from ntn_core.kgc import ranking
-from ntn_core.kgc.graph import COLUMNS, Graph
+from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.paper import Settings
 from ntn_core.kgc.scorer import BILINEAR, Scorer
 from ntn_core.training import layer_factory
@@ -31,6 +25,8 @@ class Model(Scorer):
         self.graph, self.settings = graph, settings
         self.history: list[dict[str, float]] = []  # One row per epoch of training.
 
-    def evaluate(self, graph: Graph, split: str = "test", progress: bool = True) -> dict[str, float]:
+    def evaluate(
+        self, graph: Graph, split: str = "test", progress: bool = True
+    ) -> dict[str, float]:
         """Filtered `mrr`, `hits1`, `hits3` and `hits10`, and each with `raw_`, over both ends."""
         return ranking.metrics(ranking.ranks(self, graph.split(split), graph.facts, progress))

@@ -1,5 +1,6 @@
 """`fit`: from a graph to a trained model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ def fit(
     backend: str = "auto",
     device: str | torch.device = "cpu",
     progress: bool = True,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
     **options: Any,
 ) -> Model:
     """Train a link predictor on `graph.train`."""
@@ -40,6 +42,8 @@ def fit(
         loss = trainer.epoch(*draw()) / len(graph.train)
         check_loss(loss, epoch)
         network.history.append({"epoch": epoch, "loss": loss})
+        if on_epoch:
+            on_epoch(network.history[-1])
     trainer.sync()
     check_weights(network)
     return network

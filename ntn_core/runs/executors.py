@@ -65,8 +65,9 @@ class _Local:
         return future
 
     def close(self) -> None:
-        for executor in filter(None, self.executors):
-            executor.shutdown(kill_workers=True)
+        for executor, future in zip(self.executors, self.latest, strict=True):
+            if executor and future:
+                executor.shutdown(kill_workers=not future.done())
 
 
 def _follow(parent: int) -> None:

@@ -5,11 +5,13 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import torch
 
 from ntn_core.checks import DivergedError
 from ntn_core.files import write_text
@@ -62,6 +64,19 @@ class Source:
     size: int  # Training examples.
     load: Callable[[], Any]
 
+    @classmethod
+    def of(cls, name: str, data: Any) -> "Source":
+        """A data set that is already in memory, with a `digest` and a `train` split."""
+        return cls(name, data.digest, len(data.train), lambda: data)
+
+
+NO_DATA = Source("none", "none", 0, lambda: None)
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    """For a task that only describes its data."""
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -69,6 +84,7 @@ class Run:
     settings: Any  # A dataclass.
     source: Source
     label: str  # The model's name in tables.
+    machine: str | None = None  # The processor of a timing that was taken elsewhere.
 
     @cached_property
     def identity(self) -> Record:
@@ -79,9 +95,10 @@ class Run:
             if (value := getattr(self.settings, f.name)) is not None
         }
         if self.task.timing:
-            settings |= {"processor": processor(), "threads": 1}
+            settings |= {"processor": self.machine or processor(), "threads": 1}
         data = {"name": self.source.name, "digest": self.source.digest}
-        return dict(task=self.task.name, version=self.task.version, data=data, settings=settings)
+        task = {"task": self.task.name, "version": self.task.version}
+        return {**task, "data": data, "settings": settings}
 
     @property
     def key(self) -> str:
@@ -119,8 +136,6 @@ def compute(
     function: Callable[[Any, Any], Result], identity: Record, settings: Any, data: Any
 ) -> Record:
     """Carry out one run, on one thread. Divergence is a result too, and gets a record."""
-    import torch
-
     threads, where = torch.get_num_threads(), environment()
     torch.set_num_threads(1)
     started = time.thread_time()
@@ -187,3 +202,12 @@ def _check(record: Record, key: str) -> None:
 def find(run: Run, folders: Iterable[Path]) -> Record | None:
     """The run's record from the first folder that has one."""
     return next((read(path) for f in folders if (path := run.path(f)).exists()), None)
+
+
+def on_recorded_machine(runs: Sequence[Run], folders: Sequence[Path]) -> Sequence[Run]:
+    """Point timings at the one processor that has most of their records."""
+    tasks = {run.task.name for run in runs if run.task.timing}
+    paths = [path for f in folders for task in tasks for path in (f / task).glob("*.json")]
+    machines = sorted({read(path)["settings"]["processor"] for path in paths})
+    options = [[dataclasses.replace(run, machine=m) for run in runs] for m in machines]
+    return max(options, key=lambda o: sum(bool(find(run, folders)) for run in o), default=runs)

@@ -111,11 +111,10 @@ def _work(
     function: Callable[[Any, Any], Result], identity: Record, settings: Any, data: Any
 ) -> Record:
     """Runs on a worker, which on a cluster may have another release of the task's module."""
-    module = pkgutil.resolve_name(function.__module__)
-    for task in vars(module).values():
-        if isinstance(task, Task) and task.name == identity["task"]:
-            if task.version != identity["version"]:
-                raise ValueError("the worker has another method version; install the same ntn-core")
+    own = vars(pkgutil.resolve_name(function.__module__)).values()
+    versions = {task.name: task.version for task in own if isinstance(task, Task)}
+    if versions.get(identity["task"], identity["version"]) != identity["version"]:
+        raise ValueError("the worker has another version of the method; install the same ntn-core")
     return records.compute(function, identity, settings, data)
 
 

@@ -1,0 +1,117 @@
+"""Commands that reproduce, check and publish the papers' experiments."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+Only = Annotated[list[str] | None, Option(help="A notebook's name or number. May be repeated.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
+
+
+def reproduce(
+    profile: Annotated[str, Option(help="quick: small and offline. paper: in full.")] = "quick",
+    train: Annotated[bool, Option("--train", help="Train the runs that lack a record.")] = False,
+    retrain: Annotated[
+        bool, Option("--retrain", help="Ignore the committed records; resume from those in --out.")
+    ] = False,
+    only: Only = None,
+    out: Annotated[Path | None, Option(help="Where to write.  [default: build/PROFILE]")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Execute the notebooks and write every table and figure.
+
+    Example: ntn reproduce --profile paper --retrain --only 03_logic
+    """
+    from ntn_core import notebooks, parameters
+
+    out = out or Path("build", parameters.parse("profile", profile))
+    notebooks.reproduce(
+        out, only or (), profile=parameters.parse("profile", profile),
+        train=train or scheduler is not None, retrain=retrain, scheduler=scheduler,
+    )  # fmt: skip
+    print(f"Start with {out / 'figures/README.md'}; the notebooks are in {out / 'notebooks'}.")
+
+
+def verify(
+    sample: Annotated[int | None, Option(help="Retrain this many random runs.")] = None,
+    table: Annotated[str | None, Option(help="3, 7 or 8. Needs --model.")] = None,
+    model: Annotated[str | None, Option(help="A row's name, such as RNTN-Diag.")] = None,
+    dataset: Annotated[str | None, Option(help="Only this graph of Table 3.")] = None,
+    max_minutes: Annotated[float, Option(help="Sample only runs shorter than this.")] = 10,
+    seed: Annotated[int | None, Option(help="Makes the sample repeatable.")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Retrain committed runs, by default one at random, and compare with their records.
+
+    Exits with 1 if a result differs by more than three standard errors of its row's seeds, and
+    by more than 0.03 in MRR or 1.5 points in accuracy.
+
+    Example: ntn verify --table 7 --model RNTN-Diag
+    """
+    from ntn_core import verification
+
+    if table is not None and model is not None and sample is None:
+        checks = verification.row_checks(table, model, dataset)
+    elif table is None and model is None and dataset is None:
+        checks = verification.sample_checks(1 if sample is None else sample, max_minutes, seed)
+    else:
+        raise ValueError("give either --sample, or both --table and --model")
+    results = verification.verify(checks, scheduler)
+    print(results.to_string(index=False, float_format="{:.4g}".format))
+    raise typer.Exit(0 if results.agrees.all() else 1)
+
+
+def benchmark(
+    out: Annotated[Path, Option(help="Where to write runs/ and figures/speed.")] = Path(
+        "build/benchmark"
+    ),
+) -> None:
+    """Measure our speed beside PyKEEN's and torch's. Takes a few minutes of an idle machine.
+
+    Example: ntn benchmark --out build/benchmark
+    """
+    from ntn_core.experiments import link_prediction, reasoning, speed
+    from ntn_core.report import timing
+    from ntn_core.runs import records
+    from ntn_core.study import Study
+
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:  # So that it always measures afresh.
+        measured = Study("paper", out=folder, retrain=True).results(runs := speed.runs())
+        for run in runs:
+            records.write(run.path(out / "runs"), records.read(run.path(Path(folder, "runs"))))
+    study = Study("paper", out=out)
+    grids = (study.results(task.runs(study)) for task in (link_prediction, reasoning))
+    table = timing.speed(measured, *grids)
+    table.save(out / "figures", study.label)
+    print(table.view.to_string(index=False))
+
+
+def sweep(
+    experiments: Annotated[list[str] | None, typer.Argument(help="All, if none is named.")] = None,
+    workers: Annotated[int | None, Option(help="[default: one per core]")] = None,
+    scheduler: Scheduler = None,
+    into: Annotated[Path | None, Option(help="[default: data/runs]")] = None,
+) -> None:
+    """For maintainers: add the paper profile's missing records to data/runs.
+
+    Example: ntn sweep logic link_prediction
+    """
+    from ntn_core import runs
+    from ntn_core.experiments.catalogue import planned
+    from ntn_core.files import RUNS
+
+    runs.sweep(planned(experiments or ()), into or RUNS, workers=workers, scheduler=scheduler)
+
+
+def figures(only: Only = None) -> None:
+    """For maintainers: render notebooks/ and figures/ from data/runs.
+
+    Example: ntn figures --only 03_logic
+    """
+    from ntn_core import notebooks
+
+    notebooks.publish(only or ())

@@ -1,0 +1,88 @@
+"""Executing the notebooks with papermill, and publishing what they render."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import nbformat
+import papermill
+
+from ntn_core.checks import one_of
+from ntn_core.files import NOTEBOOKS, ROOT, replacing, write_text
+from ntn_core.report.gallery import gallery
+
+
+def select(only: Sequence[str] = ()) -> list[Path]:
+    """Notebooks by name or number, or else all of them. The overview sums up, so it comes last."""
+    paths = {path.stem: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
+    aliases = {alias: name for name in paths for alias in (*name.split("_", 1), f"{name}.ipynb")}
+    names = {one_of("notebook", aliases.get(name, name), paths) for name in only} or paths
+    return [paths[name] for name in sorted(names, key=lambda name: (name[:2] == "00", name))]
+
+
+@contextmanager
+def _own_kernel() -> Iterator[None]:
+    """Make the kernel `python3` mean this interpreter, whatever the user has registered."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        spec = {"argv": [*command, "--log-level=ERROR"], "language": "python"}
+        text = json.dumps(spec | {"display_name": "Python 3"})
+        write_text(Path(folder, "kernels/python3/kernel.json"), text)
+        with patch.dict(os.environ, JUPYTER_PATH=folder):
+            yield
+
+
+def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: Any) -> None:
+    """Run a notebook and write it, without clock times or progress bars, to `target`."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    with _own_kernel():
+        try:
+            notebook = papermill.execute_notebook(
+                source, None, parameters, kernel_name="python3", cwd=cwd,
+                progress_bar=False, stderr_file=sys.stderr, start_timeout=300,
+            )  # fmt: skip
+        except papermill.PapermillExecutionError as error:
+            if error.ename == "KeyboardInterrupt":
+                raise KeyboardInterrupt from None
+            raise ValueError(f"{source.stem} failed: {error.ename}: {error.evalue}") from None
+    notebook.metadata = nbformat.read(source, 4).metadata
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            # papermill swallows Ctrl-C and returns the notebook half run.
+            if cell.execution_count is None and "skip-execution" not in cell.metadata.get(
+                "tags", []
+            ):
+                raise KeyboardInterrupt
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    write_text(target, nbformat.writes(notebook) + "\n")
+
+
+def reproduce(out: Path, only: Sequence[str] = (), **parameters: Any) -> None:
+    """Execute notebooks into `out/notebooks`. They write `out/figures` and `out/runs`."""
+    paths = select(only)
+    (out / "notebooks").mkdir(parents=True, exist_ok=True)
+    for number, path in enumerate(paths, 1):
+        print(f"[{number}/{len(paths)}] {path.stem}", file=sys.stderr, flush=True)
+        execute(path, out / "notebooks" / path.name, out=str(out), **parameters)
+    write_text(out / "figures/README.md", gallery(sorted((out / "notebooks").glob("*.ipynb"))))
+
+
+def publish(only: Sequence[str] = ()) -> None:
+    """Render `notebooks/` in place, and `figures/`, from the committed records."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path in select(only):
+            print(path.stem, file=sys.stderr, flush=True)
+            execute(path, path, cwd=Path(folder))
+        for made in Path(folder).glob("build/paper/figures/*"):
+            with replacing(ROOT / "figures" / made.name) as temporary:
+                shutil.copyfile(made, temporary)
+    write_text(ROOT / "figures/README.md", gallery(sorted(select())))

@@ -1,0 +1,16 @@
+"""A build hook: a wheel carries the notebooks, records and published numbers inside the package."""
+
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class Bundle(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":  # It reads them from the checkout.
+            return
+        for pattern in ("notebooks/*.ipynb", "data/published/*", "data/runs/*/*.json"):
+            for path in Path(self.root).glob(pattern):
+                name = path.relative_to(self.root).as_posix()
+                build_data["force_include"][str(path)] = f"ntn_core/_bundled/{name}"
