@@ -107,14 +107,16 @@ fma = instruction(vector(vector, vector, vector))(emit_fma)
 minimum = instruction(vector(vector, vector))(emit_min)
 
 
-@intrinsic
-def address(_: Any, array: Any) -> Any:
+def _address(_: Any, array: Any) -> Any:
     """A pointer to a float32 array, which the caller must keep alive."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return (pointer(array), generate) if array.dtype == types.float32 else None
+
+
+address: Any = intrinsic(_address)
 
 
 @instruction(vector(vector))
@@ -170,7 +172,7 @@ def tanh(builder: Any, x: Any) -> Any:
 def _define(symbol: Any, signature: Any, emit: Callable[..., Any]) -> None:
     operation = instruction(signature)(emit)
 
-    @overload(symbol, jit_options={"no_cpython_wrapper": True})
+    @overload(symbol)
     def implement(a, b):  # type: ignore[no-untyped-def]  # Numba compares the two signatures.
         if a == signature.args[0] and (b == vector or isinstance(b, types.Integer)):
             return lambda a, b: operation(a, b)

@@ -49,7 +49,7 @@ def _peer(graph: kgc.Graph, name: str, triples: np.ndarray) -> tuple[Any, Any]:
     factory = CoreTriplesFactory(
         torch.as_tensor(triples).long(), len(graph.entities), len(graph.relations)
     )
-    own = {"NTN": {"num_slices": 4}, "DistMult": {"regularizer": None}}[name]
+    own: dict[str, Any] = {"num_slices": 4} if name == "NTN" else {"regularizer": None}
     loss = losses.MarginRankingLoss(margin=1.0, reduction="sum")
     model = getattr(models, name)(
         triples_factory=factory, embedding_dim=100, loss=loss, random_seed=0, **own
@@ -96,7 +96,7 @@ def _ranking(graph: kgc.Graph) -> tuple[float, float]:
     sample, facts = (torch.as_tensor(x).long() for x in (graph.test[:256], graph.facts))
 
     def theirs(batch_size: int) -> float:
-        options = {"additional_filter_triples": [facts], "use_tqdm": False}
+        options: dict[str, Any] = {"additional_filter_triples": [facts], "use_tqdm": False}
         evaluate = RankBasedEvaluator().evaluate
         return _timed(lambda: evaluate(peer, sample, batch_size=batch_size, **options))
 

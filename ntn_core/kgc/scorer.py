@@ -1,12 +1,14 @@
 """The score of section 6.1, on numbered triples."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from ntn_core.layers import PairLayer
 
 # DistMult and ComplEx are one slice of these layers, without V, b, tanh or u.
-BILINEAR: dict[object, str] = {"distmult": "diag", "complex": "comp"}
+BILINEAR: dict[Any, str] = {"distmult": "diag", "complex": "comp"}
 
 
 class Scorer(nn.Module):

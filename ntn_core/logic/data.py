@@ -12,7 +12,6 @@ from ntn_core.logic.formulas import (
     Binary,
     Formula,
     Not,
-    operators,
     parse,
     set_relation,
     truth_tables,
@@ -20,6 +19,9 @@ from ntn_core.logic.formulas import (
 from ntn_core.logic.pairs import Corpus, Example, Pairs
 
 TRAIN_SIZES, TEST_SIZES = range(5), range(13)
+VARIABLES = tuple(f"p{i}" for i in range(1, 7))
+_LEAF_CHANCE = (0.3, 0.5, 0.5)  # By depth. Gives sizes spread much like the authors'.
+_Drawn = tuple[Formula, int, int]  # With its truth table and its number of operators.
 
 
 def read_examples(path: str | Path) -> list[Example]:
@@ -62,14 +64,17 @@ def generate_examples(draws: int, seed: int = 0) -> dict[str, list[Example]]:
     sizes up to four are kept for training and validation.
     """
     rng = random.Random(whole("seed", seed, 0))
-    names = [f"p{i}" for i in range(1, 7)]
+    tables, everything = truth_tables(VARIABLES)
+    literals: list[tuple[_Drawn, _Drawn]] = [
+        ((name, bits, 0), (Not(name), everything ^ bits, 1))
+        for name, bits in zip(VARIABLES, tables, strict=True)
+    ]
     by_size: dict[int, dict[Example, None]] = defaultdict(dict)
     for _ in range(whole("draws", draws)):
-        chosen = rng.sample(names, 4)
-        left, right = _normal_form(rng, chosen), _normal_form(rng, chosen)
-        (a, b), everything = truth_tables([left, right])
-        if not {a, b} & {0, everything}:
-            size = min(max(operators(left), operators(right)), TEST_SIZES[-1])
+        chosen = [literal for both in rng.sample(literals, 4) for literal in both]
+        (left, a, i), (right, b, j) = _normal_form(rng, chosen), _normal_form(rng, chosen)
+        if 0 < a < everything and 0 < b < everything:
+            size = min(max(i, j), TEST_SIZES[-1])
             by_size[size][Example(set_relation(a, b, everything), left, right)] = None
     splits: dict[str, list[Example]] = {"train": [], "valid": []}
     for size in TEST_SIZES:
@@ -85,22 +90,21 @@ def generate_examples(draws: int, seed: int = 0) -> dict[str, list[Example]]:
 
 def generate(draws: int = 500_000, seed: int = 0) -> Corpus:
     """`generate_examples`, ready for `fit`."""
-    names = [f"p{i}" for i in range(1, 7)]
-    splits = {name: Pairs.encode(e, names) for name, e in generate_examples(draws, seed).items()}
+    splits = {k: Pairs.encode(v, VARIABLES) for k, v in generate_examples(draws, seed).items()}
     tests = {size: splits[f"test{size}"] for size in TEST_SIZES}
     return Corpus(splits["train"], splits["valid"], tests)
 
 
-def _normal_form(rng: random.Random, names: Sequence[str]) -> Formula:
+def _normal_form(rng: random.Random, literals: Sequence[_Drawn]) -> _Drawn:
     """A CNF or DNF (Table 4), at most three connectives deep."""
-    outer, inner = rng.sample(["and", "or"], 2)
+    outer, inner = ("and", "or") if rng.random() < 0.5 else ("or", "and")
 
-    def grow(depth: int, in_clause: bool) -> Formula:
-        if depth == 3 or rng.random() < (0.15, 0.4, 0.5)[depth]:
-            name = rng.choice(names)
-            return Not(name) if rng.random() < 0.5 else name
+    def grow(depth: int, in_clause: bool) -> _Drawn:
+        if depth == 3 or rng.random() < _LEAF_CHANCE[depth]:
+            return literals[int(rng.random() * len(literals))]
         in_clause = in_clause or (depth > 0 and rng.random() < 0.5)
-        left, right = grow(depth + 1, in_clause), grow(depth + 1, in_clause)
-        return Binary(inner if in_clause else outer, left, right)
+        (left, a, i), (right, b, j) = grow(depth + 1, in_clause), grow(depth + 1, in_clause)
+        connective = inner if in_clause else outer
+        return Binary(connective, left, right), a & b if connective == "and" else a | b, i + j + 1
 
     return grow(0, False)

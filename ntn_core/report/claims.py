@@ -50,8 +50,9 @@ def about_graphs(results: pd.DataFrame) -> list[Claim]:
 
     def claim(words: str, pairs: Iterable[Pair], most: bool = False) -> Claim:
         measures, listed = link_prediction.METRICS if most else ["mrr"], list(pairs)
-        both = (better(rows, listed, measures) for rows in (ours, paper))
-        return Claim("6.1", words, "MRR or hit rate" if most else "MRR", *both, most)  # type: ignore[arg-type, misc]
+        unit = "MRR or hit rate" if most else "MRR"
+        mine, theirs = (better(rows, listed, measures) for rows in (ours, paper))
+        return Claim("6.1", words, unit, mine, theirs, most)
 
     dense = ["NTN (k=1)", _NTN]
     return [
@@ -59,7 +60,7 @@ def about_graphs(results: pd.DataFrame) -> list[Claim]:
         claim("Four slices beat one", [(_NTN, dense[0])]),
         claim("Every NTN-SMD beats NN", product(_SMD, ["NN"])),
         claim("Every NTN-SMD is worse than the NTNs", product(dense, _SMD)),
-        claim("NTN-SMD improves as its rank grows", pairwise(_SMD[::-2])),
+        claim("NTN-SMD improves as its rank grows (m = 1, 3, 25)", pairwise(_SMD[::-2])),
         claim("NTN-Diag beats NTN", product([_DIAG], dense)),
         Claim(
             "6.1",

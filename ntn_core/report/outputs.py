@@ -29,9 +29,9 @@ _LATEX = {
 
 def markdown_text(text: object) -> str:
     """Text that no Markdown renderer takes for markup or maths."""
-    entities = {c: f"&#{ord(c)};" for c in "&<>$|\\`*[]~"} | {"\n": " ", "\r": " "}
+    entities = {c: f"&#{ord(c)};" for c in "&<>$|\\`*~"} | {"\n": " ", "\r": " "}
     escaped = str(text).translate(str.maketrans(entities))
-    return re.sub(r"(?<![^\W_])_|_(?![^\W_])", "&#95;", escaped)
+    return re.sub(r"(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", lambda m: f"&#{ord(m[0])};", escaped)
 
 
 def markdown_table(table: pd.DataFrame) -> str:

@@ -95,6 +95,7 @@ def speed(benchmarks: pd.DataFrame, *grids: pd.DataFrame) -> Table:
     rows = rows[["ours", "baseline", "status"]].copy()
     rows.loc["total"] = [seconds.sum() / 3600, _BUDGET_HOURS, status if done else MISSING]
     data = pd.DataFrame(_BENCHMARKS, ["benchmark", "unit", "against", "target"]).T.join(rows)
+    data = data.astype(dict.fromkeys(["ours", "baseline", "target"], float))
     rate = data.unit == "GFLOP/s"
     data["ratio"] = (data.baseline / data.ours).where(~rate, data.ours / data.baseline)
     data["ratio"] = data.ratio.where(data.status == "ok")

@@ -1,0 +1,35 @@
+# Make only sets up .venv and calls commands that also work alone. See README.md.
+PYTHON ?= python3
+PROFILE ?= quick
+BIN := .venv/bin
+
+.PHONY: reproduce test install lint lab figures benchmark
+
+reproduce: install
+	$(BIN)/python -m ntn_core reproduce --profile $(PROFILE) --retrain
+
+test: install
+	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --nbval --nbval-current-env notebooks
+
+lint: install
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+
+lab: install
+	$(BIN)/python -m jupyterlab notebooks/00_overview.ipynb --notebook-dir .
+
+figures: install
+	$(BIN)/python -m ntn_core figures
+
+benchmark: install
+	$(BIN)/python -m ntn_core benchmark
+	cp -R build/benchmark/runs/speed data/runs/
+	$(BIN)/python -m ntn_core figures --only 04_timing
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) scripts/install.py .venv
+	touch $@

@@ -1,0 +1,32 @@
+name: ntn-core
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch-cpu=2.13
+  - distributed
+  - filelock
+  - hypothesis
+  - ipykernel
+  - ipywidgets
+  - joblib
+  - jupyterlab
+  - matplotlib-base
+  - nbval
+  - numba
+  - openpyxl
+  - pandas
+  - papermill
+  - pooch
+  - psutil
+  - pytest
+  - rdflib
+  - safetensors
+  - seaborn-base
+  - threadpoolctl
+  - tqdm
+  - typer
+  - pip
+  - pip:
+      - --editable .

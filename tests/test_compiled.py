@@ -1,0 +1,69 @@
+"""The kernels' building blocks, against NumPy."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ntn_core.compiled import adagrad, matmul, simd
+from ntn_core.compiled.packing import denormals_flushed
+from ntn_core.compiled.simd import address
+
+
+@numba.njit
+def _tanh(x):
+    for i in range(0, len(x), simd.LANES):
+        simd.store(address(x) + i, simd.tanh(simd.load(address(x) + i)))
+
+
+@numba.njit
+def _both_products(C, D, A, B):
+    (M, K), N = A.shape, B.shape[1]
+    matmul.product(address(C), N, address(A), K, 1, address(B), N, M, N, K, 0)
+    matmul.dots(address(D), K, address(C), N, address(B), N, M, K, N)
+
+
+@numba.njit
+def _catch_up(settings, row, steps):
+    adagrad.catch_up(settings, address(row), row.shape[1], steps)
+
+
+def test_tanh_is_accurate_and_keeps_nan():
+    x = np.geomspace(1e-20, 1e30, 3998, dtype="f")
+    x = np.concatenate([x, -x, np.float32([0, np.inf, -np.inf, np.nan])])
+    _tanh(y := x.copy())
+    np.testing.assert_allclose(y, np.tanh(x.astype("d")), rtol=6e-7)
+    assert np.nanmax(np.abs(y)) == 1
+
+
+@given(st.integers(0, 14), st.sampled_from([8, 16, 24, 32, 40, 800]), st.integers(0, 9))
+def test_products_of_every_tile_shape(M, N, K):
+    rng = np.random.default_rng(0)
+    A, B, C, D = (rng.integers(-3, 4, s).astype("f") for s in [(M, K), (K, N), (M, N), (M, K)])
+    before = D.copy()
+    _both_products(C, D, A, B)
+    np.testing.assert_array_equal(C, A @ B)
+    np.testing.assert_array_equal(D, before + A @ B @ B.T)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 7, 50, 600, 3000])
+def test_catching_up_equals_the_dense_updates(steps):
+    rng = np.random.default_rng(0)
+    w = np.repeat(10 ** rng.uniform(-4, 0.5, 1000), 8) * rng.choice([-1, 0, 1], 8000)
+    squares = np.repeat(10 ** rng.uniform(-12, 2, 1000), 8) * ((w != 0) | (rng.random(8000) < 0.5))
+    row = np.stack([w, squares]).astype("f")
+    w, squares = start = row.astype("d")
+    with denormals_flushed():
+        _catch_up(adagrad.Adagrad(0.1, 1e-4, 1e-8), row, steps)
+    for _ in range(steps):
+        squares = squares + (1e-4 * w) ** 2
+        w = w - 0.1 * 1e-4 * w / (np.sqrt(squares) + 1e-8)
+    assert np.all(np.abs(row[0] - w) <= 1e-4 * np.abs(start[0]))
+    np.testing.assert_allclose(row[1], squares, rtol=1e-4)
+
+
+def test_denormals_work_again_afterwards():
+    with denormals_flushed():
+        pass
+    assert np.float32(2e-38) * np.float32(0.25) > 0

@@ -1,0 +1,76 @@
+import gzip
+import hashlib
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+
+from ntn_core import datasets, kgc, logic
+from ntn_core.experiments import link_prediction, reasoning
+
+CONTENT = b"007\tnear\tNA\n"
+
+
+@pytest.fixture
+def places(tmp_path, monkeypatch):
+    """A mirror, a cache and a loopback server, all empty, for one tiny data set."""
+    for name in ("mirror/toy", "cache/toy", "served"):
+        (tmp_path / name).mkdir(parents=True)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(datasets, "URLS", {"toy": f"http://127.0.0.1:{server.server_port}"})
+        monkeypatch.setitem(datasets.CHECKSUMS, "toy/a.txt", hashlib.sha256(CONTENT).hexdigest())
+        monkeypatch.setenv("NTN_DATA_DIR", str(tmp_path / "mirror"))
+        monkeypatch.setenv("NTN_CACHE_DIR", str(tmp_path / "cache"))
+        yield tmp_path
+        server.shutdown()
+
+
+def test_a_gzipped_mirror_comes_first(places):
+    (places / "mirror/toy/a.txt.gz").write_bytes(gzip.compress(CONTENT))
+    assert datasets.read("toy", "a.txt") == CONTENT
+    assert not list((places / "cache/toy").iterdir())
+
+
+def test_a_download_repairs_the_cache_and_happens_once(places):
+    (places / "cache/toy/a.txt").write_bytes(b"cut sho")
+    (places / "served/a.txt").write_bytes(CONTENT)
+    assert datasets.read("toy", "a.txt") == CONTENT
+    (places / "served/a.txt").unlink()
+    assert datasets.read("toy", "a.txt") == CONTENT
+
+
+@pytest.mark.parametrize("served", [None, b"something else"])
+def test_a_failed_download_says_which_file_to_put_where(places, served):
+    if served:
+        (places / "served/a.txt").write_bytes(served)
+    with pytest.raises(datasets.DataError) as caught:
+        datasets.read("toy", "a.txt")
+    assert str(places / "mirror/toy/a.txt") in str(caught.value)
+    assert datasets.URLS["toy"] in str(caught.value)
+    assert not list((places / "cache/toy").iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_a_damaged_mirror_is_named(places, name):
+    (places / "mirror/toy" / name).write_bytes(gzip.compress(CONTENT)[:-4])
+    with pytest.raises(datasets.DataError, match=name):
+        datasets.read("toy", "a.txt")
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("name", link_prediction.GRAPHS)
+def test_real_graphs_have_their_pinned_digests(name):
+    graph, source = kgc.load_graph(name), link_prediction.GRAPHS[name]
+    assert (graph.digest, len(graph.train)) == (source.digest, source.size)
+
+
+@pytest.mark.real_data
+def test_the_authors_pairs():
+    corpus = logic.load_corpus()
+    assert corpus.digest == reasoning.AUTHORS.digest
+    assert (len(corpus.train), len(corpus.valid)) == (62_589, 13_413)
+    assert sum(map(len, corpus.tests.values())) == 55_150
+    assert (~corpus.train.sound).sum() == 5_134

@@ -1,0 +1,146 @@
+import copy
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+from ntn_core import NN, NTN, NTNSMD, NTNComp, NTNDiag, PairLayer, layers
+
+N, K, M = 5, 3, 2
+
+
+class Shifted(PairLayer):
+    """A user's layer, which has to make do with the default affine form."""
+
+    def shapes(self):
+        return {"w": (self.k, self.n)}
+
+    def bilinear(self, x1, x2, w):
+        return (x1 * x2.roll(1, -1)) @ w.T
+
+
+FIVE = [NN, NTN, partial(NTNSMD, m=M), NTNDiag, NTNComp]
+every_layer = pytest.mark.parametrize("make", [*FIVE, Shifted])
+
+
+def build(make, **options):
+    layer = make(N, K, **options).double()
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter)
+    return layer, *torch.randn(2, 7, layer.width, dtype=torch.float64)
+
+
+@pytest.mark.parametrize(
+    ("make", "count"), zip(FIVE, [804, 40804, 2404, 1204, 2404], strict=True)
+)  # fmt: skip
+def test_parameter_counts_are_table_1(make, count):
+    parameters = list(make(100, 4).parameters())
+    assert sum(p.numel() for p in parameters) == count
+    assert not any(p.is_complex() for p in parameters)
+
+
+def equation(layer, x1, x2, i):
+    """Output i for one pair of inputs, as section 4 prints it."""
+    if isinstance(layer, NTNComp):
+        y1, y2, w = (torch.complex(v[:N], v[N:]) for v in (x1, x2, layer.w[i]))
+        V = torch.cat([torch.complex(half[:N], -half[N:]) for half in layer.V[i].chunk(2)])
+        return (y1 * w * y2.conj()).sum().real + (V @ torch.cat([y1, y2])).real + layer.b[i]
+    term = {
+        NN: lambda: 0,
+        NTN: lambda: x1 @ layer.W[i] @ x2,
+        NTNSMD: lambda: x1 @ layer.S[i] @ layer.T[i] @ x2,
+        NTNDiag: lambda: sum(x1[j] * layer.w[i, j] * x2[j] for j in range(N)),
+    }[type(layer)]()
+    return term + layer.V[i] @ torch.cat([x1, x2]) + layer.b[i]
+
+
+@pytest.mark.parametrize("make", FIVE)
+def test_output_is_the_papers_equation(make):
+    layer, x1, x2 = build(make)
+    expected = [equation(layer, a, b, i) for a, b in zip(x1, x2, strict=True) for i in range(K)]
+    torch.testing.assert_close(layer(x1, x2), torch.stack(expected).reshape(7, K))
+
+
+@every_layer
+def test_dense_slices_give_the_same_output(make):
+    layer, x1, x2 = build(make, linear=False)
+    assert not hasattr(layer, "V")
+    dense = torch.einsum("ba,kac,bc->bk", x1, layer.slices(), x2) + layer.b
+    torch.testing.assert_close(layer(x1, x2), dense)
+
+
+@every_layer
+def test_gradients(make):
+    layer, x1, x2 = build(make)
+    names = [name for name, _ in layer.named_parameters()]
+
+    def call(x1, x2, *weights):
+        return torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), (x1, x2))
+
+    inputs = (x1[:2].requires_grad_(), x2[:2].requires_grad_(), *layer.parameters())
+    assert torch.autograd.gradcheck(call, inputs)
+
+
+@every_layer
+@pytest.mark.parametrize("limit", [0, 10**6], ids=["loop", "gather"])
+def test_groups_and_affine_forms_match_separate_layers(make, limit, monkeypatch):
+    monkeypatch.setattr(layers, "_GATHER_LIMIT", limit)
+    layer, x1, x2 = build(make, groups=4)
+    group, single, rows = torch.tensor([3, 0, 3, 1, 0, 3, 1]), make(N, K).double(), []
+    for a, b, g in zip(x1, x2, group, strict=True):
+        single.load_state_dict({name: w[g] for name, w in layer.state_dict().items()})
+        rows.append(single(a, b))
+    torch.testing.assert_close(layer(x1, x2, group), torch.stack(rows))
+    for side, (fixed, other) in enumerate([(x1, x2), (x2, x1)]):
+        A, c = layer.affine(fixed, side, group)
+        torch.testing.assert_close((A @ other[..., None])[..., 0] + c, torch.stack(rows))
+
+
+@every_layer
+def test_inputs_broadcast(make):
+    layer, x1, x2 = build(make)
+    z = layer(x1[:, None], x2[None, :4])
+    assert z.shape == (7, 4, K)
+    torch.testing.assert_close(z[5, 2], layer(x1[5], x2[2]))
+
+
+def test_comp_takes_complex_inputs():
+    layer, x1, x2 = build(NTNComp)
+    y1, y2 = (torch.complex(*x.chunk(2, -1)) for x in (x1, x2))
+    torch.testing.assert_close(layer(y1, y2), layer(x1, x2))
+
+
+@pytest.mark.parametrize("make", FIVE)
+def test_layers_are_ordinary_modules(make):
+    layer, other = make(N, K), make(N, K)
+    x1, x2 = torch.randn(2, 7, layer.width)
+    other.load_state_dict(layer.state_dict())
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for twin in (other, copy.deepcopy(layer), compiled):
+        torch.testing.assert_close(twin(x1, x2), layer(x1, x2))
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = layer(x1, x2)
+    torch.testing.assert_close(rough.float(), layer(x1, x2), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: NTN(0, 2), "n must be"),
+        (lambda: NTNSMD(3, 2, m=1.5), "m must be"),
+        (lambda: NTNDiag(3, 2)(torch.ones(1), torch.ones(3)), r"3 real numbers.*\(1,\)"),
+        (lambda: NTNDiag(3, 2)(torch.ones(3) * 1j, torch.ones(3)), "real inputs"),
+        (lambda: NTNDiag(3, 2, groups=2)(torch.ones(3), torch.ones(3)), "group="),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_importing_a_layer_loads_nothing_heavy_but_torch():
+    code = "import sys; from ntn_core import NTNDiag; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numba", "pandas", "matplotlib", "scipy", "papermill", "joblib"} & set(loaded)
