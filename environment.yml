@@ -21,7 +21,6 @@ dependencies:
   - pooch
   - psutil
   - pytest
-  - rdflib
   - safetensors
   - seaborn-base
   - threadpoolctl

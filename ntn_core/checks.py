@@ -3,11 +3,32 @@
 import difflib
 import math
 from collections.abc import Collection
+from contextlib import suppress
+from decimal import Decimal
 from numbers import Integral, Real
+from pathlib import Path
 
 
 class DivergedError(FloatingPointError, ValueError):
     """A loss, weight or score is NaN or infinite."""
+
+
+class TooLargeError(ValueError, MemoryError):
+    """A request needs more memory than the machine has free."""
+
+
+def fits_in_memory(what: str, size: int, remedy: str) -> None:
+    """Refuse work that needs `size` bytes before any of it starts."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # A container may allow less than its host has.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if size > free:
+        raise TooLargeError(
+            f"{what} needs {Decimal(size) / 10**9:,.3g} GB of memory, but {free / 1e9:,.3g} GB "
+            f"is free. {remedy}"
+        )
 
 
 def whole(name: str, value: object, least: int = 1) -> int:
@@ -32,8 +53,9 @@ def one_of(kind: str, value: object, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     message = f"unknown {kind} {value!r}."
-    if close := difflib.get_close_matches(str(value), list(choices), n=3):
+    folded = {choice.casefold(): choice for choice in choices}
+    if close := [folded[c] for c in difflib.get_close_matches(str(value).casefold(), folded, 3)]:
         message += f" Did you mean {' or '.join(map(repr, close))}?"
     if len(choices) <= 20:
-        message += f" Choose from: {', '.join(choices)}."
+        message += f" Choose from: {', '.join(map(repr, choices))}."
     raise ValueError(message)

@@ -33,7 +33,7 @@ def build(make, **options):
 
 
 @pytest.mark.parametrize(
-    ("make", "count"), zip(FIVE, [804, 40804, 2404, 1204, 2404], strict=True)
+    ("make", "count"), [*zip(FIVE, [804, 40804, 2404, 1204, 2404], strict=True)]
 )  # fmt: skip
 def test_parameter_counts_are_table_1(make, count):
     parameters = list(make(100, 4).parameters())

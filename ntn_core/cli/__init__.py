@@ -1,10 +1,11 @@
 """The `ntn` command. Each command imports what it needs when it runs, so help comes quickly."""
 
 import sys
+import warnings
 
 import typer
 
-from ntn_core.cli import paper
+from ntn_core.cli import own_graph, paper
 
 app = typer.Typer(
     help="Neural tensor networks: reproduce the papers, or train on your own graph.",
@@ -13,14 +14,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (paper.reproduce, paper.verify, paper.benchmark, paper.sweep, paper.figures):
+for command in (
+    *(paper.reproduce, paper.verify, paper.benchmark),
+    *(own_graph.train, own_graph.evaluate, own_graph.predict),
+    *(paper.sweep, paper.figures),
+):
     app.command()(command)
 
 
 def main() -> None:
     """Run a command. A user's mistake gets its message, and no traceback."""
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"  # type: ignore[assignment]
+    if hasattr(sys.stdout, "reconfigure"):  # Names need not fit the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app()
+        app(prog_name="ntn")
     except (ValueError, OSError, MemoryError) as error:
-        named = isinstance(error, OSError) and error.strerror and not error.filename
-        sys.exit(f"error: {error.strerror if named else error}")  # type: ignore[union-attr]
+        bare = isinstance(error, OSError) and not error.filename and error.strerror
+        sys.exit(f"error: {bare or str(error) or 'out of memory'}")

@@ -105,11 +105,13 @@ class Trainer:
         touched = min(len(self.seen[0]), 2 * candidates * min(self.batch_size, len(triples)))
         scores = 2 * candidates * s.k + s.k * max(s.m, 1)
         area = _CHUNK * max(2 * candidates * s.width, 2 * s.k * s.width, padded(scores))
+        # Counted first, so that Ctrl-C cannot leave a row ahead of the count.
+        step, self.step = self.step, self.step + -(-len(triples) // self.batch_size)
         with denormals_flushed():
-            loss, self.step = _epoch(
+            loss = _epoch(
                 s, self.adagrad, *self.tables, *self.seen,
                 zeros(touched, s.width), zeros(s.size), zeros(11, area),
-                triples, negatives, self.batch_size, self.step,
+                triples, negatives, self.batch_size, step,
             )  # fmt: skip
             _catch_up_all(self.adagrad, self.tables[0], self.seen[0], self.step, True)
         return float(loss)
@@ -142,7 +144,7 @@ def _epoch(
     s: Shape, adagrad: Adagrad, entities: Any, relations: Any, entity_seen: Any, relation_seen: Any,
     entity_gradients: Any, relation_gradient: Any, work: Any,
     triples: Any, negatives: Any, batch_size: int, step: int,
-) -> tuple[float, int]:  # fmt: skip
+) -> float:  # fmt: skip
     E, dE, dW = address(entities), address(entity_gradients), address(relation_gradient)
     width, k, kw = s.width, s.k, s.k * s.width
     C = 1 + negatives.shape[2]  # Candidates on each side: the true entity, then the negatives.
@@ -264,7 +266,7 @@ def _epoch(
             e = touched[i]
             update(adagrad, E + 2 * width * e, dE + i * width, width)
             entity_seen[e], slot[e] = step, -1
-    return loss, step
+    return loss
 
 
 @helper

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
+import torch
 
 from ntn_core import kgc
 from ntn_core.kgc.graph import SPLITS
 from ntn_core.kgc.paper import Settings
-from ntn_core.kgc.scorer import BILINEAR
 from ntn_core.runs import NoSettings, Result, Run, Source, Task
 from ntn_core.study import Study
-from ntn_core.training import choose_backend, columns, layer_factory
+from ntn_core.training import choose_backend, columns
 
 MODELS = {
     "NN": Settings("nn"),
@@ -23,6 +24,7 @@ MODELS = {
     "DistMult": Settings("distmult", k=1),
     "ComplEx": Settings("complex", k=1),
 }
+UNATTENDED: dict[str, Any] = {"progress": False, "keep_on_interrupt": False}  # For kgc.fit.
 KEY_MODELS = ("NTN (k=4)", "NTN-Diag", "NTN-Comp")
 PROTOCOLS = {
     "wn18": {"epochs": 300},
@@ -40,13 +42,13 @@ GRAPHS = {
 
 def _train(settings: Settings, graph: kgc.Graph) -> Result:
     backend = choose_backend("auto", settings.model, "cpu")
-    model = kgc.fit(graph, **vars(settings), recipe="paper", backend=backend, progress=False)
+    model = kgc.fit(graph, **vars(settings), recipe="paper", backend=backend, **UNATTENDED)
     return Result(model.evaluate(graph, progress=False), {"curve": columns(model.history)}, backend)
 
 
 def _seconds(settings: Settings, size: int) -> float:
-    factory = layer_factory(BILINEAR.get(settings.model, settings.model), settings.m)
-    layer = factory(settings.dimension, settings.k)
+    with torch.device("meta"):
+        layer = settings.layer(settings.dimension, 1)
     weights = sum(p.numel() for p in layer.parameters())
     per_weight = 1e-10 if size < 200_000 else 4e-10  # The larger graphs have many relations.
     triple = 2.5e-8 * layer.width + per_weight * weights

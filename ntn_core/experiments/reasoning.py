@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 
 from ntn_core import logic
 from ntn_core.runs import NoSettings, Result, Run, Source, Task
@@ -41,7 +42,8 @@ def _train(settings: logic.Settings, corpus: logic.Corpus) -> Result:
 
 
 def _seconds(settings: logic.Settings, size: int) -> float:
-    layer = layer_factory(settings.model, settings.m)(settings.dimension, 1)
+    with torch.device("meta"):
+        layer = layer_factory(settings.model, settings.m)(settings.dimension, 1)
     weights = sum(p.numel() for p in layer.parameters()) * (settings.k + 2 * layer.width)
     step = 30e-6 + 2.5e-9 * weights + (0 if isinstance(settings.model, str) else 4e-3)
     return 1 + step * settings.epochs * size / settings.batch_size
@@ -62,7 +64,7 @@ STATISTICS = Task("logic_statistics", 1, _describe, lambda *_: 1)
 
 @cache
 def _generated() -> Source:
-    return Source.of("generated logic", logic.generate(40_000))
+    return Source.of("generated logic", logic.generate(150_000))
 
 
 def source(study: Study) -> Source:
@@ -75,11 +77,17 @@ def statistics(study: Study) -> list[Run]:
 
 def runs(study: Study) -> list[Run]:
     """Every model at every weight decay and seed."""
-    small = {"dimension": 16, "k": 40, "epochs": 60} if study.quick else {}
+
+    def scaled(preset: logic.Settings) -> logic.Settings:
+        if not study.quick:
+            return study.adjust(preset)
+        # A narrow plain RNN never gets past the majority class.
+        narrow = {} if preset.model == "nn" else {"dimension": 16, "k": 32}
+        return study.adjust(preset, epochs=45, batch_size=8, **narrow)
+
     return [
-        Run(TRAINING, replace(settings, weight_decay=decay, seed=seed), source(study), label)
+        Run(TRAINING, replace(scaled(preset), weight_decay=decay, seed=seed), source(study), label)
         for label, preset in study.models(MODELS, logic.Settings()).items()
-        for settings in [study.adjust(preset, **small)]
         for decay in study.values("weight_decays", WEIGHT_DECAYS[: 2 if study.quick else None])
         for seed in study.values("seeds", range(2 if study.quick else 5))
     ]

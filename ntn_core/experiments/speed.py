@@ -91,7 +91,7 @@ def _ranking(graph: kgc.Graph) -> tuple[float, float]:
     peer, _ = _peer(graph, "NTN", graph.train)
     from pykeen.evaluation import RankBasedEvaluator
 
-    model = kgc.fit(graph, "ntn", recipe="paper", epochs=1, progress=False)
+    model = kgc.fit(graph, "ntn", recipe="paper", epochs=1, **link_prediction.UNATTENDED)
     ours = min(_timed(lambda: model.evaluate(graph, progress=False)) for _ in range(2))
     sample, facts = (torch.as_tensor(x).long() for x in (graph.test[:256], graph.facts))
 

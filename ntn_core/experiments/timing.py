@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -51,12 +52,12 @@ def step_seconds(
     return [timed(steps) for _ in range(repeats)]
 
 
-def epoch_seconds(graph: kgc.Graph, model: str, epochs: int, **options: int | str) -> float:
+def epoch_seconds(graph: kgc.Graph, model: str, epochs: int, **options: Any) -> float:
     """The mean time of `kgc.fit`'s epochs 2 to `epochs + 1`. In the first, no margin is met."""
     ends: list[float] = []
     kgc.fit(
-        graph, model, recipe="paper", epochs=epochs + 1, progress=False,
-        on_epoch=lambda _: ends.append(time.perf_counter()), **options,  # type: ignore[arg-type]
+        graph, model, recipe="paper", epochs=epochs + 1, **link_prediction.UNATTENDED,
+        on_epoch=lambda _: ends.append(time.perf_counter()), **options,
     )  # fmt: skip
     return (ends[-1] - ends[0]) / epochs
 
@@ -81,7 +82,7 @@ def _time_graph(t: GraphTiming, graph: kgc.Graph) -> Result:
 
 
 def _graph_seconds(t: GraphTiming, size: int) -> float:
-    settings = kgc.paper.Settings(t.model, t.dimension, epochs=t.epochs + 1)
+    settings = kgc.paper.Settings(t.model, dimension=t.dimension, epochs=t.epochs + 1)
     return t.repeats * link_prediction.TRAINING.seconds(settings, size)
 
 

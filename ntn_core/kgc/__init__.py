@@ -1,8 +1,23 @@
-"""Section 6.1: knowledge graph completion."""
+"""Section 6.1: knowledge graph completion, on the benchmarks or on your own facts."""
 
+from ntn_core.kgc import modern, paper
 from ntn_core.kgc.benchmarks import family_graph, load_graph
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.model import Model
+from ntn_core.kgc.reading import TripleFileError, read_triples
+from ntn_core.kgc.storage import ModelFileError, load
 from ntn_core.kgc.training import fit
 
-__all__ = ["Graph", "Model", "family_graph", "fit", "load_graph"]
+__all__ = [
+    "Graph",
+    "Model",
+    "ModelFileError",
+    "TripleFileError",
+    "family_graph",
+    "fit",
+    "load",
+    "load_graph",
+    "modern",
+    "paper",
+    "read_triples",
+]

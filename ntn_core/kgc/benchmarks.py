@@ -8,7 +8,8 @@ import pandas as pd
 
 from ntn_core import datasets
 from ntn_core.checks import one_of, whole
-from ntn_core.kgc.graph import COLUMNS, SPLITS, Graph
+from ntn_core.kgc.graph import SPLITS, Graph
+from ntn_core.kgc.reading import COLUMNS
 
 NAMES = ("wn18", "fb15k", "wn18rr", "fb15k-237", "family")
 

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ntn_core.checks import one_of
+from ntn_core.kgc import splitting
+from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
 
-COLUMNS = ["head", "relation", "tail"]
+HeldOut: TypeAlias = Triples | float | None
 SPLITS = ("train", "valid", "test")
 
 
@@ -36,8 +38,29 @@ class Graph:
             object.__setattr__(self, name, np.ascontiguousarray(ids, np.int32).reshape(-1, 3))
 
     @classmethod
+    def from_triples(
+        cls, triples: Triples, valid: HeldOut = None, test: HeldOut = None, seed: int = 0
+    ) -> "Graph":
+        """Build a graph from facts, in a way that does not depend on their order.
+
+        `valid` and `test` are each triples of your own, or else how many to hold out of
+        `triples`: a share, a count, or None for a tenth, up to 10,000. Every entity and relation
+        of `triples` stays in training. Warnings report sizes that cannot be met, splits that
+        overlap, and names that training never sees.
+        """
+        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
+        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
+        named = cls.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
+        splits = {name: splitting.in_order(named.split(name)) for name in SPLITS}
+        sizes = {name: x for name, x in held_out.items() if not isinstance(x, Triples)}
+        splits |= splitting.hold_out(splits["train"], sizes, seed)
+        if given:
+            splitting.report_leaks(splits, named.entities, named.relations)
+        return cls(named.entities, named.relations, **splits)
+
+    @classmethod
     def from_splits(cls, train: pd.DataFrame, valid: pd.DataFrame, test: pd.DataFrame) -> "Graph":
-        """Number the names of three tables of triples, in sorted order."""
+        """Number the names of three tables in sorted order. Rows are kept just as they are."""
         every = pd.concat([train, valid, test])
         ends, entities = pd.factorize(pd.concat([every["head"], every["tail"]]), sort=True)
         kinds, relations = pd.factorize(every["relation"], sort=True)
@@ -45,12 +68,27 @@ class Graph:
         splits = np.split(ids, [len(train), len(train) + len(valid)])
         return cls(tuple(entities), tuple(relations), *splits)
 
+    @cached_property
+    def indices(self) -> tuple[pd.Index, pd.Index]:
+        """The entities' and the relations' names, for looking up."""
+        return pd.Index(self.entities, dtype=object), pd.Index(self.relations, dtype=object)
+
+    def number(self, triples: pd.DataFrame) -> np.ndarray:
+        """Rows of names as rows of indices, with -1 for an unknown name."""
+        columns = (self.indices[i % 2].get_indexer(triples[c]) for i, c in enumerate(COLUMNS))
+        return np.stack(list(columns), 1)
+
     def split(self, name: str) -> np.ndarray:
         return getattr(self, one_of("split", name, SPLITS))
 
     def triples(self, split: str = "train") -> pd.DataFrame:
         """One split by name, with columns head, relation and tail."""
-        return decode(self.split(split), self.entities, self.relations)
+        return self.name(self.split(split))
+
+    def name(self, ids: np.ndarray) -> pd.DataFrame:
+        """Rows of indices as rows of names."""
+        names = {column: self.indices[i % 2][ids[:, i]] for i, column in enumerate(COLUMNS)}
+        return pd.DataFrame(names, dtype=str)
 
     @cached_property
     def facts(self) -> np.ndarray:
@@ -67,8 +105,3 @@ class Graph:
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(self.split(name)):,} {name}" for name in SPLITS)
         return f"Graph({len(self.entities):,} entities, {len(self.relations):,} relations; {sizes})"
-
-
-def decode(ids: np.ndarray, entities: Sequence[str], relations: Sequence[str]) -> pd.DataFrame:
-    names = np.array(entities, object), np.array(relations, object)
-    return pd.DataFrame({column: names[i % 2][ids[:, i]] for i, column in enumerate(COLUMNS)})

@@ -9,37 +9,29 @@ import torch
 
 from ntn_core.checks import number, whole
 from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.scorer import BILINEAR, Scorer
-from ntn_core.layers import LAYERS
-from ntn_core.training import ModelChoice, check_choice, layer_factory
+from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.settings import CommonSettings, Epochs
 
 EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(CommonSettings):
     """The defaults are the paper's for WN18. It trains FB15k for 100 epochs."""
 
-    model: ModelChoice = "comp"
     dimension: int = 100  # Complex dimensions for comp and complex.
-    k: int = 4  # Slices. DistMult and ComplEx always have one.
-    m: int | None = None  # Rank of SMD's slices.
     negatives: int = 5  # For the head, and as many for the tail.
-    learning_rate: float = 0.1
     weight_decay: float = 1e-4
     batch_size: int = 1000
-    epochs: int = 300
-    seed: int = 0
 
     def __post_init__(self) -> None:
-        check_choice(self.model, [*LAYERS, *BILINEAR])
-        layer_factory(BILINEAR.get(self.model, self.model), self.m)
-        for name in ("dimension", "k", "negatives", "batch_size"):
+        super().__post_init__()
+        for name in ("dimension", "negatives", "batch_size"):
             whole(name, getattr(self, name))
-        whole("epochs", self.epochs, 0)
-        whole("seed", self.seed, 0)
-        number("learning_rate", self.learning_rate, positive=True)
         number("weight_decay", self.weight_decay)
+
+    def scorer(self, entities: int, relations: int) -> Scorer:
+        return Scorer(entities, self.layer(self.dimension, relations), self.neural)
 
 
 class Trainer(Protocol):
@@ -71,8 +63,8 @@ class TorchTrainer:
             heads, tails = torch.nn.functional.embedding(ids, model.embeddings).unbind(1)
             scores = torch.cat(
                 [
-                    model.candidates(heads[:, 0], relation, 0, tails),
-                    model.candidates(tails[:, 0], relation, 1, heads[:, 1:]),
+                    model(heads[:, 0], relation, 0, tails),
+                    model(tails[:, 0], relation, 1, heads[:, 1:]),
                 ],
                 1,
             )
@@ -106,3 +98,13 @@ def sampler(graph: Graph, settings: Settings) -> Callable[[], tuple[np.ndarray, 
         graph.train.take(rng.permutation(len(graph.train)), 0),
         rng.integers(len(graph.entities), size=shape, dtype=np.int32),
     )
+
+
+def train(model: Scorer, graph: Graph, settings: Settings, backend: str) -> Epochs:
+    """Yield each epoch's mean loss. The model is left as the last finished step leaves it."""
+    trainer, draw = make_trainer(model, settings, backend), sampler(graph, settings)
+    try:
+        for _ in range(settings.epochs):
+            yield {"loss": trainer.epoch(*draw()) / len(graph.train)}
+    finally:
+        trainer.sync()

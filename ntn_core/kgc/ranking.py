@@ -22,11 +22,11 @@ def _all_scores(model: Scorer) -> Callable[[np.ndarray, np.ndarray, int], np.nda
     @torch.no_grad()
     def score(anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
         anchors, relations = (torch.as_tensor(x, device=E.device) for x in (anchor, relation))
+        query = E[anchors], *model.direct(relations, side)
         if blocks is None:
-            scores = model.candidates(E[anchors], relations, side, E).cpu().numpy()
+            scores = model(*query, E).cpu().numpy()
         else:
-            form = model.affine(E[anchors], relations, side)
-            scores = compiled.scores(*form, blocks)[:, : len(E)]
+            scores = compiled.scores(*model.affine(*query), blocks)[:, : len(E)]
         if not np.isfinite(scores).all():
             raise DivergedError("the model gives non-finite scores")
         return scores
@@ -40,7 +40,7 @@ def ranks(
     """The ranks of each triple's tail and head. Ties get their mean rank.
 
     The filtered rank leaves out the query's other answers among `facts`.
-    Columns: relation, predict ("tail" or "head"), rank, raw_rank.
+    All tails come first, then all heads. Columns: predict ("tail" or "head"), rank, raw_rank.
     """
     if not all(p.sum().isfinite() for p in model.parameters()):  # tanh would hide an infinity.
         raise DivergedError("the model has non-finite weights")
@@ -67,8 +67,7 @@ def ranks(
                     for i in members[bounds[query] : bounds[query + 1]]:
                         result[i] = _rank(scores, triples[i, 2 - 2 * side], answers[query])
                 bar.update(bounds[start + len(anchor)] - bounds[start])
-            table = {"relation": triples[:, 1], "predict": predict}
-            parts.append(pd.DataFrame({**table, "rank": result[:, 0], "raw_rank": result[:, 1]}))
+            parts.append(pd.DataFrame(result, columns=["rank", "raw_rank"]).assign(predict=predict))
     return pd.concat(parts, ignore_index=True)
 
 

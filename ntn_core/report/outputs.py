@@ -29,7 +29,8 @@ _LATEX = {
 
 def markdown_text(text: object) -> str:
     """Text that no Markdown renderer takes for markup or maths."""
-    entities = {c: f"&#{ord(c)};" for c in "&<>$|\\`*~"} | {"\n": " ", "\r": " "}
+    entities = {c: f"&#{ord(c)};" for c in "&<>|`*~"} | {"\n": " ", "\r": " "}
+    entities |= {c: f"<span>&#{ord(c)};</span>" for c in "$\\"}  # MathJax stops at an element.
     escaped = str(text).translate(str.maketrans(entities))
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", lambda m: f"&#{ord(m[0])};", escaped)
 

@@ -39,7 +39,9 @@ def test_negation_moves_to_the_leaves():
 @pytest.mark.parametrize(("n", "k", "batch"), [(25, 75, 25), (3, 2, 1), (16, 8, 7)])
 def test_both_backends_take_the_same_steps(corpus, model, m, n, k, batch, monkeypatch):
     # Large weights, so that every term and every tanh matters.
-    monkeypatch.setattr(torch.nn.init, "uniform_", lambda w, *_, **__: w.data.normal_(std=1.2 / n**0.5))
+    monkeypatch.setattr(
+        torch.nn.init, "uniform_", lambda w, *_, **__: w.data.normal_(std=1.2 / n**0.5)
+    )
     settings = logic.Settings(model, n, k, m, weight_decay=0.01, batch_size=batch)
     pairs = corpus.train if batch == 1 else corpus.tests[7]
     order = np.random.default_rng(0).integers(len(pairs), size=5 * batch + 3)

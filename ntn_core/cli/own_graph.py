@@ -1,0 +1,180 @@
+"""Commands that train on a file of facts, and use the saved model."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ntn_core.cli.printing import Format, show
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that ntn train wrote.")]
+Form = Annotated[Format, Option("--format", help="How to print the results.")]
+Delimiter = Annotated[str | None, Option(help="One character, or tab or space.")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Found out by default.")]
+Columns = Annotated[str | None, Option(help="Head, relation and tail: names, or e.g. 1,3,2.")]
+SkipRows = Annotated[int, Option(help="Lines to skip at the top.")]
+Encoding = Annotated[str | None, Option(help="Found out by default.")]
+Quotes = Annotated[bool, Option(help="Whether double quotes enclose fields.")]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+_READING = ("delimiter", "header", "columns", "skip_rows", "encoding", "quotes", "sheet")
+_HELD_OUT = "A file, a share or a count.  [default: a tenth, up to 10,000]"
+
+
+def _read(path: Path, context: typer.Context) -> "pd.DataFrame":
+    from ntn_core import kgc
+
+    return kgc.read_triples(path, **{name: context.params[name] for name in _READING})
+
+
+def _check_writable(path: Path, others: list[Path]) -> None:
+    if any(path.resolve() == other.resolve() for other in others):
+        raise ValueError(f"cannot write {path}: the command also uses it for something else")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"cannot write {path}: it is not a regular file")
+    try:
+        tempfile.NamedTemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror}: {path.parent}") from None
+
+
+def _size_or_file(text: str | None) -> float | Path | None:
+    if text is None or Path(text).exists():
+        return None if text is None else Path(text)
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return Path(text)
+
+
+def train(
+    context: typer.Context,
+    file: Annotated[Path, Argument(help="Facts: delimited text, N-Triples or .xlsx.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
+    valid: Annotated[str | None, Option(help=_HELD_OUT)] = None,
+    test: Annotated[str | None, Option(help=_HELD_OUT)] = None,
+    model: Annotated[
+        str | None, Option(help="nn, ntn, smd, diag, comp, distmult or complex.  [default: comp]")
+    ] = None,
+    recipe: Annotated[str | None, Option(help="modern or paper.  [default: modern]")] = None,
+    epochs: Annotated[int | None, Option(help="At most this many.")] = None,
+    dimension: Annotated[int | None, Option(help="Of the entity vectors.")] = None,
+    n3: Annotated[float | None, Option(help="The modern recipe's regularisation.")] = None,
+    seed: Annotated[int | None, Option(help="Of the split and of training.  [default: 0]")] = None,
+    start: Annotated[Path | None, Option(metavar="MODEL", help="Continue from this.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Save the learning curve: .png, .pdf or .svg.")
+    ] = None,
+    device: Annotated[str, Option(help="A torch device.")] = "cpu",
+    form: Form = Format.TABLE,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    columns: Columns = None,
+    skip_rows: SkipRows = 0,
+    encoding: Encoding = None,
+    quotes: Quotes = True,
+    sheet: Sheet = None,
+) -> None:
+    """Train on a file of facts, save the model, and print its metrics on held-out facts.
+
+    Ctrl-C stops the training and saves the best model so far.
+
+    Example: ntn train examples/pond.csv --out pond.safetensors
+    """
+    held_out = [_size_or_file(valid), _size_or_file(test)]
+    inputs = [file, *(x for x in held_out if isinstance(x, Path))]
+    _check_writable(out, inputs)
+    if plot is not None:
+        _check_writable(plot, [*inputs, out])
+        if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise ValueError(f"cannot write {plot}: a plot must be .png, .pdf or .svg")
+
+    import pandas as pd
+
+    from ntn_core import kgc
+    from ntn_core.files import replacing
+
+    earlier = None if start is None else kgc.load(start)
+    seed = seed if seed is not None else earlier.settings.seed if earlier else 0
+    splits: list[Any] = [_read(x, context) if isinstance(x, Path) else x for x in held_out]
+    graph = kgc.Graph.from_triples(_read(file, context), splits[0], splits[1], seed)
+    print(graph, file=sys.stderr)
+    given = {"epochs": epochs, "dimension": dimension, "n3": n3, "seed": seed}
+    options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+    trained = kgc.fit(graph, model, recipe=recipe, start=earlier, device=device, **options)
+    trained.save(out)
+    print(f"Saved {out} after {len(trained.history)} epoch(s).", file=sys.stderr)
+    if plot is not None and trained.history:
+        with replacing(plot) as temporary:
+            trained.plot_learning_curve(file.name).savefig(temporary, format=plot.suffix[1:])
+    if trained.interrupted:
+        raise typer.Exit(130)
+    names = [name for name in ("valid", "test") if len(graph.split(name))]
+    rows = [
+        {"split": name, "triples": len(graph.split(name)), **trained.evaluate(graph, name)}
+        for name in names
+    ]
+    show(pd.DataFrame(rows), form)
+
+
+def evaluate(
+    context: typer.Context,
+    model: ModelFile,
+    file: Annotated[
+        Path | None, Argument(help="Facts to rank.  [default: the model's own test split]")
+    ] = None,
+    by_relation: Annotated[
+        bool, Option("--by-relation", help="One row per relation and direction.")
+    ] = False,
+    skip_unknown: Annotated[
+        bool, Option("--skip-unknown", help="Leave out facts with names that the model lacks.")
+    ] = False,
+    form: Form = Format.TABLE,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    columns: Columns = None,
+    skip_rows: SkipRows = 0,
+    encoding: Encoding = None,
+    quotes: Quotes = True,
+    sheet: Sheet = None,
+) -> None:
+    """Rank facts among all entities, and print MRR and Hits@n, filtered and raw.
+
+    Example: ntn evaluate pond.safetensors examples/pond_new.csv --by-relation
+    """
+    import pandas as pd
+
+    from ntn_core import kgc
+
+    loaded = kgc.load(model)
+    triples = None if file is None else _read(file, context)
+    if by_relation:
+        show(loaded.evaluate_by_relation(triples, skip_unknown=skip_unknown), form)
+    else:
+        metrics = loaded.evaluate(triples, skip_unknown=skip_unknown)
+        show(pd.DataFrame([metrics]), form, single=True)
+
+
+def predict(
+    model: ModelFile,
+    relation: Annotated[str, Option(help="The relation to ask about.")],
+    head: Annotated[str | None, Option(help="Predict tails for this head.")] = None,
+    tail: Annotated[str | None, Option(help="Predict heads for this tail.")] = None,
+    top: Annotated[int, Option(help="How many answers.")] = 10,
+    include_known: Annotated[
+        bool, Option("--include-known", help="Also list the facts that the model was given.")
+    ] = False,
+    form: Form = Format.TABLE,
+) -> None:
+    """List the likeliest new facts about a head or a tail.
+
+    Example: ntn predict pond.safetensors --head otter --relation eats --top 3
+    """
+    from ntn_core import kgc
+
+    show(kgc.load(model).predict(head, relation, tail, top, include_known), form)
