@@ -79,6 +79,17 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_thread(wanted: bool = True) -> Iterator[None]:
+    """Tiny operations gain nothing from threads, and on a busy machine wait long for them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if wanted else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def check_loss(loss: float, epoch: int) -> None:
     if not math.isfinite(loss):
         raise DivergedError(f"training diverged: the loss is non-finite in epoch {epoch}")

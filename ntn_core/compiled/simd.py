@@ -5,6 +5,7 @@ LLVM's generic vector instructions, which it lowers to AVX, SSE or NEON. Nothing
 the trainers validate indices and own every buffer.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -100,11 +101,20 @@ def emit_min(builder: Any, a: Any, limit: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", limit, a), limit, a)  # A NaN in `a` stays.
 
 
+def emit_max(builder: Any, a: Any, limit: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", limit, a), limit, a)
+
+
+def _constant(value: float) -> Any:
+    return ir.Constant(VECTOR, [float(value)] * LANES)
+
+
 splat = instruction(vector(types.float32))(emit_splat)
 load = instruction(vector(pointer))(emit_load)
 store = instruction(types.void(pointer, vector))(emit_store)
 fma = instruction(vector(vector, vector, vector))(emit_fma)
 minimum = instruction(vector(vector, vector))(emit_min)
+maximum = instruction(vector(vector, vector))(emit_max)
 
 
 def _address(_: Any, array: Any) -> Any:
@@ -149,12 +159,8 @@ def prefetch(builder: Any, p: Any) -> None:
 def tanh(builder: Any, x: Any) -> Any:
     """Lambert's x / (1 + x² / (3 + x² / (5 + ...))), cut where float32 sees no change."""
 
-    def constant(value: float) -> Any:
-        return ir.Constant(VECTOR, [float(value)] * LANES)
-
     def clamp(v: Any, limit: float) -> Any:
-        v = builder.select(builder.fcmp_ordered(">", constant(-limit), v), constant(-limit), v)
-        return emit_min(builder, v, constant(limit))
+        return emit_min(builder, emit_max(builder, v, _constant(-limit)), _constant(limit))
 
     above, below = Polynomial([0.0]), Polynomial([1.0])
     for odd in range(27, 0, -2):
@@ -162,11 +168,25 @@ def tanh(builder: Any, x: Any) -> Any:
     x = clamp(x, 9.0)
     square, values = builder.fmul(x, x), []
     for polynomial in (above, below):
-        *rest, value = (constant(c / below.coef[0]) for c in polynomial.coef)
+        *rest, value = (_constant(c / below.coef[0]) for c in polynomial.coef)
         for coefficient in reversed(rest):
             value = emit_fma(builder, value, square, coefficient)
         values.append(value)
     return clamp(builder.fdiv(builder.fmul(x, values[0]), values[1]), 1.0)
+
+
+@instruction(vector(vector))
+def exp(builder: Any, x: Any) -> Any:
+    """2^n e^r with a small remainder r, for x <= 0. Below -80 it gives e^-80."""
+    x = emit_max(builder, x, _constant(-80))
+    n = call(builder, "llvm.rint.v8f32", VECTOR, builder.fmul(x, _constant(1 / math.log(2))))
+    r, value = emit_fma(builder, n, _constant(-math.log(2)), x), _constant(1 / 720)
+    for power in range(5, -1, -1):
+        value = emit_fma(builder, value, r, _constant(1 / math.factorial(power)))
+    integers = ir.VectorType(I32, LANES)
+    biased = builder.fptosi(builder.fadd(n, _constant(127)), integers)
+    scale = builder.shl(biased, ir.Constant(integers, [23] * LANES))
+    return builder.fmul(value, builder.bitcast(scale, VECTOR))
 
 
 def _define(symbol: Any, signature: Any, emit: Callable[..., Any]) -> None:

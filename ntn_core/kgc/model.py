@@ -50,7 +50,8 @@ class Model(nn.Module):
         with torch.no_grad():
             for rows in torch.as_tensor(ids, device=E.device).split(2048):
                 anchors, others = E[rows[:, 2 * side]], E[rows[:, 2 - 2 * side], None]
-                parts.append(self.scorer(anchors, *self.scorer.direct(rows[:, 1], side), others))
+                query = self.scorer(anchors, *self.scorer.direct(rows[:, 1], side))
+                parts.append(query.scores(others))
         return _finite(torch.cat(parts)[:, 0])
 
     def predict(
@@ -73,7 +74,7 @@ class Model(nn.Module):
         E, facts = self.scorer.embeddings, self.graph.facts
         with torch.no_grad():
             group = self.scorer.direct(torch.tensor([kind], device=E.device), side)
-            scores = _finite(self.scorer(E[anchor, None], *group, E)[0])
+            scores = _finite(self.scorer(E[anchor, None], *group).scores(E)[0])
         order = np.argsort(-scores, kind="stable")
         if not include_known:
             known = facts[(facts[:, 2 * side] == anchor) & (facts[:, 1] == kind), 2 - 2 * side]

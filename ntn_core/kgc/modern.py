@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from ntn_core.checks import number, whole
+from ntn_core.compiled import softmax as compiled
 from ntn_core.kgc import ranking
 from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.scorer import Query, Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
 from ntn_core.training import progress_bar
 
@@ -63,11 +64,23 @@ def default_n3(graph: Graph) -> float:
     return max(0.005, 0.1 / (1 + (triples_per_entity / 16) ** 3))
 
 
+def softmax_loss(
+    query: Query, own: Tensor, others: Tensor, answer: Tensor, rivals: Tensor
+) -> Tensor:
+    """The summed cross-entropy of each answer's `own` score against the vectors `others`.
+
+    `answer` (B,) and `rivals` (C,) number the entities, as an answer is not its own rival.
+    """
+    scores = query.scores(others).masked_fill(answer[:, None] == rivals, -math.inf)
+    return (torch.cat([own[:, None], scores], 1).logsumexp(1) - own).sum()
+
+
 class Trainer:
     """A step sees only the rows that its batch reads, so its cost does not grow with the graph."""
 
-    def __init__(self, model: Scorer, settings: Settings, n3: float) -> None:
+    def __init__(self, model: Scorer, settings: Settings, n3: float, backend: str) -> None:
         self.model, self.settings, self.n3 = model, settings, n3
+        self.softmax_loss = compiled.softmax_loss if backend == "numba" else softmax_loss
         self.squares = {name: torch.zeros_like(p) for name, p in model.named_parameters()}
         self.rng = np.random.default_rng(settings.seed)
 
@@ -82,7 +95,7 @@ class Trainer:
             ids = np.stack(
                 [triples[row, 2 * side], triples[row, 1], triples[row, 2 - 2 * side], side]
             )
-            total += len(row) * self.step(*torch.as_tensor(ids, device=device), rate=rate)
+            total += self.step(*torch.as_tensor(ids, device=device), rate=rate)
         return total / len(order)
 
     def step(
@@ -102,21 +115,18 @@ class Trainer:
         vectors = weights["embeddings"].index_select(0, local)
         anchors, answers, others = vectors.split([size, size, count])
 
+        offset = math.log(entities / count)  # Each rival stands for this many entities.
         loss = vectors.new_zeros(())
         parts: list[slice | Tensor] = [slice(None)] if model.reciprocal else [side == 0, side == 1]
         for fixed, part in enumerate(parts):
-            arguments = (anchors[part], group[part], fixed, answers[part].unsqueeze(1), others)
-            scores = torch.func.functional_call(model, weights, arguments)
-            # Each rival stands for entities / count of them. The answer is not its own rival.
-            offset = scores.new_full(scores.shape, math.log(entities / count))
-            offset[:, 0] = 0
-            offset[:, 1:].masked_fill_(answer[part, None] == rivals, -math.inf)
-            loss = loss - (scores + offset).log_softmax(1)[:, 0].sum()
+            query = torch.func.functional_call(model, weights, (anchors[part], group[part], fixed))
+            own = query.scores(answers[part].unsqueeze(1))[:, 0] - offset
+            loss = loss + self.softmax_loss(query, own, others, answer[part], rivals)
         penalty = self._cubes(vectors[: 2 * size]).sum()
         for name, w in weights.items():
             if name not in ("embeddings", "u", "layer.b"):
                 penalty = penalty + (uses * self._cubes(w, name == "layer.w")).sum() / model.layer.k
-        ((loss + self.n3 * penalty) / size).backward()
+        (loss + self.n3 * penalty).backward()
 
         with torch.no_grad():
             for name, parameter in model.named_parameters():
@@ -129,7 +139,7 @@ class Trainer:
                         gradient, squares.sqrt_().add_(1e-10), value=-rate
                     )
                     parameter.index_copy_(0, rows[name], moved)
-        return loss.item() / size
+        return loss.item()
 
     def _cubes(self, x: Tensor, paired: bool = True) -> Tensor:
         """Σ|x|³ of each row, taking a complex number's modulus."""
@@ -140,13 +150,14 @@ class Trainer:
 
 
 def train(
-    model: Scorer, graph: Graph, settings: Settings, trained: int = 0, progress: bool = False
+    model: Scorer, graph: Graph, settings: Settings, backend: str, trained: int, progress: bool
 ) -> Epochs:
     """Yield each epoch's loss and validation MRR, and leave the model at its best epoch.
 
     `trained` counts the epochs that the model has behind it.
     """
-    trainer = Trainer(model, settings, default_n3(graph) if settings.n3 is None else settings.n3)
+    n3 = default_n3(graph) if settings.n3 is None else settings.n3
+    trainer = Trainer(model, settings, n3, backend)
     sample = np.random.default_rng(0).permutation(graph.valid)[:_VALIDATION]
     kept: dict[str, Tensor] = {}
     best, waited = -math.inf, 0

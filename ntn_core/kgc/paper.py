@@ -63,8 +63,8 @@ class TorchTrainer:
             heads, tails = torch.nn.functional.embedding(ids, model.embeddings).unbind(1)
             scores = torch.cat(
                 [
-                    model(heads[:, 0], relation, 0, tails),
-                    model(tails[:, 0], relation, 1, heads[:, 1:]),
+                    model(heads[:, 0], relation, 0).scores(tails),
+                    model(tails[:, 0], relation, 1).scores(heads[:, 1:]),
                 ],
                 1,
             )

@@ -9,7 +9,7 @@ import torch
 from ntn_core.checks import DivergedError
 from ntn_core.compiled import scoring as compiled
 from ntn_core.kgc.scorer import Scorer
-from ntn_core.training import progress_bar
+from ntn_core.training import one_thread, progress_bar
 
 _SCORES = 2**22  # Held at once, unless a single query has more.
 
@@ -22,11 +22,11 @@ def _all_scores(model: Scorer) -> Callable[[np.ndarray, np.ndarray, int], np.nda
     @torch.no_grad()
     def score(anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
         anchors, relations = (torch.as_tensor(x, device=E.device) for x in (anchor, relation))
-        query = E[anchors], *model.direct(relations, side)
+        query = model(E[anchors], *model.direct(relations, side))
         if blocks is None:
-            scores = model(*query, E).cpu().numpy()
+            scores = query.scores(E).cpu().numpy()
         else:
-            scores = compiled.scores(*model.affine(*query), blocks)[:, : len(E)]
+            scores = compiled.scores(query.A, query.c, query.u, blocks)[:, : len(E)]
         if not np.isfinite(scores).all():
             raise DivergedError("the model gives non-finite scores")
         return scores
@@ -34,6 +34,7 @@ def _all_scores(model: Scorer) -> Callable[[np.ndarray, np.ndarray, int], np.nda
     return score
 
 
+@one_thread()
 def ranks(
     model: Scorer, triples: np.ndarray, facts: np.ndarray, progress: bool = False
 ) -> pd.DataFrame:

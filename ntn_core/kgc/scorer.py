@@ -1,9 +1,24 @@
 """The score of section 6.1, on numbered entities and relations."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from ntn_core.layers import PairLayer
+
+
+class Query(NamedTuple):
+    """B triples with one end open. An entity e scores uᵀ tanh(A e + c), or A e + c without u."""
+
+    A: Tensor  # (B, k, n)
+    c: Tensor  # (B, k)
+    u: Tensor | None  # (B, k)
+
+    def scores(self, entities: Tensor) -> Tensor:
+        """(C, n) or (B, C, n) -> (B, C)."""
+        z = self.A @ entities.mT + self.c.unsqueeze(-1)
+        return (z if self.u is None else self.u.unsqueeze(1) @ torch.tanh(z)).squeeze(1)
 
 
 class Scorer(nn.Module):
@@ -36,20 +51,9 @@ class Scorer(nn.Module):
         """The group of weights, and the layer's fixed input, for a known head (0) or tail (1)."""
         return (2 * relation + side, 0) if self.reciprocal else (relation, side)
 
-    def affine(
-        self, anchors: Tensor, group: Tensor, side: int
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """A, c and u such that an entity e opposite each anchor (B, n) scores uᵀ tanh(A e + c)."""
+    def forward(self, anchors: Tensor, group: Tensor, side: int) -> Query:
+        """Fix the layer's input `side` at the vectors `anchors`, (B, n)."""
         A, c = self.layer.affine(anchors, side, group)
         if self.u is None:
-            return A, c, None
-        return A / self.scale, c / self.scale, self.u.index_select(0, group)
-
-    def forward(self, anchors: Tensor, group: Tensor, side: int, *others: Tensor) -> Tensor:
-        """Scores (B, C) of the vectors `others`, each (C, n) or (B, C, n), side by side."""
-        A, c, u = self.affine(anchors, group, side)
-        scores = []
-        for vectors in others:
-            z = A @ vectors.mT + c.unsqueeze(-1)
-            scores.append((z if u is None else u.unsqueeze(1) @ torch.tanh(z)).squeeze(1))
-        return torch.cat(scores, 1)
+            return Query(A, c, None)
+        return Query(A / self.scale, c / self.scale, self.u.index_select(0, group))

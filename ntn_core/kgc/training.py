@@ -21,11 +21,13 @@ from ntn_core.training import (
     check_weights,
     choose_backend,
     make_settings,
+    one_thread,
     progress_bar,
     seeded,
     usable_device,
 )
 
+_SMALL_GRAPH = 10_000  # Triples.
 _COPIES = 4  # Of the weights in training: themselves, Adagrad's sums, and two working copies.
 
 
@@ -53,7 +55,7 @@ def fit(
         start: A model, or its file, to continue from. It supplies the default settings, and
             the weights of every name that it shares with `graph`. It is not changed.
         vectors: Starting entity vectors, indexed by name. Their length sets the dimension.
-        backend: "numba" (the paper's recipe only), "torch", or "auto" for the faster.
+        backend: "numba", "torch", or "auto" for the faster one that applies.
         device: Where the torch backend trains.
         progress: Whether to show a progress bar.
         on_epoch: Called with each new row of the model's history.
@@ -81,11 +83,14 @@ def fit(
     if isinstance(settings, paper.Settings):
         backend = choose_backend(backend, settings.model, device)
         epochs = paper.train(result.scorer, graph, settings, backend)
-    else:
-        one_of("backend for the modern recipe", backend, ("auto", "torch"))
-        epochs = modern.train(result.scorer, graph, settings, len(result.history), progress)
+    else:  # Its kernel sees only the affine form, and so serves any layer.
+        backend = choose_backend(backend, "comp", device)
+        epochs = modern.train(
+            result.scorer, graph, settings, backend, len(result.history), progress
+        )
     try:
         with (
+            one_thread(len(graph.train) < _SMALL_GRAPH),
             closing(epochs),
             progress_bar(None, progress, total=settings.epochs, unit="epoch") as bar,
         ):

@@ -19,6 +19,7 @@ from ntn_core.training import (
     choose_backend,
     layer_factory,
     make_settings,
+    one_thread,
     progress_bar,
     seeded,
 )
@@ -102,6 +103,7 @@ def prepare(
     return model, compiled.Trainer(model, pairs, settings.batch_size, adadelta)
 
 
+@one_thread()
 def fit(
     corpus: Corpus,
     model: ModelChoice = "diag",

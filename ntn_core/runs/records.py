@@ -11,11 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import torch
-
 from ntn_core.checks import DivergedError
 from ntn_core.files import write_text
 from ntn_core.runs.provenance import environment, fingerprint, processor
+from ntn_core.training import one_thread
 
 FORMAT = 1
 Record: TypeAlias = dict[str, Any]
@@ -136,15 +135,12 @@ def compute(
     function: Callable[[Any, Any], Result], identity: Record, settings: Any, data: Any
 ) -> Record:
     """Carry out one run, on one thread. Divergence is a result too, and gets a record."""
-    threads, where = torch.get_num_threads(), environment()
-    torch.set_num_threads(1)
-    started = time.thread_time()
+    where, started = environment(), time.thread_time()
     try:
-        result, status = function(settings, data), "ok"
+        with one_thread():
+            result, status = function(settings, data), "ok"
     except DivergedError as error:
         result, status = Result({}, {"error": str(error)}, "unknown"), "diverged"
-    finally:
-        torch.set_num_threads(threads)
     return {
         "format": FORMAT,
         "key": _key(identity),

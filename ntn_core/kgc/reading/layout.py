@@ -72,7 +72,7 @@ def find(
     line, cells = sample[at]
     width = max(i for i, cell in enumerate(cells) if cell) + 1
     for number, above in sample[:at]:
-        if sum(map(bool, above)) >= sum(map(bool, cells)) and not above[0].startswith("#"):
+        if sum(map(bool, above)) == sum(map(bool, cells)) and not above[0].startswith("#"):
             raise TripleFileError(
                 f"this could be a title or a triple, as line {line} looks like a header. Pass "
                 f"{option('skip_rows', line - 1)} or {option('header', False)}",

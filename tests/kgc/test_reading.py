@@ -1,0 +1,228 @@
+import csv
+import datetime
+import gzip
+import json
+import warnings
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ntn_core import kgc
+from ntn_core.kgc.reading import COLUMNS, text
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+SAMPLES = Path(__file__).parents[1] / "fixtures/triple_files"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+TWO = [["a", "r", "b"], ["c", "q", "d"]]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("files") / "facts"
+
+    def read(content, **options):
+        if callable(content):
+            content(path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return kgc.read_triples(path, **options).to_numpy().tolist()
+
+    return read
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_samples(name):
+    expected = EXPECTED[name]
+    if "triples" in expected:
+        triples = kgc.read_triples(SAMPLES / name)
+        assert list(triples.columns) == COLUMNS
+        assert triples.to_numpy().tolist() == expected["triples"]
+    else:
+        with pytest.raises(kgc.TripleFileError, match=expected["error"].split(" (")[0]) as caught:
+            kgc.read_triples(SAMPLES / name)
+        assert f"{name}, line {expected['line']}:" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,r,b\rc,q,d",
+        "a|r|b\nc|q|d\n",
+        "  a   r b\n\nc q  d  \n",
+        "a, r, b\nc, q, d\n",
+        'a , "r" , b\n"c",q,="d"\n',
+        "a,r,b,,\n,,,,\nc,q,d,,\n",
+        ";;;\n;a;r;b\n;c;q;d\n",
+        "sep=;\na;r;b\nc;q;d\n",
+        "# my facts\na\tr\tb\nc\tq\td\n",
+        "Object;PREDICATE;Subject\nb;r;a\nd;q;c\n",
+        "source,target,type\na,b,r\nc,d,q\n",
+        "subject,verb,object\na,r,b\nc,q,d\n",
+        "source,subject,predicate,object,type\nx,a,r,b,y\n,c,q,d,\n",
+        "Head Entity\tRelation_ID\ttail_label\na\tr\tb\nc\tq\td\n",
+        "Facts, 2026;;\nby me;;\n;;\nhead;relation;tail\na;r;b\nc;q;d\n",
+        "Some pond facts, again\nhead relation tail\na r b\nc q d\n",
+        ",head,relation,tail\n0,a,r,b\n7,c,q,d\n",
+        "Unnamed: 0,head,relation,tail\n0,a,r,b\n7,c,q,d\n",
+        ",0,1,2\n0,a,r,b\n1,c,q,d\n",
+        "0,1,2\na,r,b\nc,q,d\n",
+        "0,a,r,b\n1,c,q,d\n",
+        '"","V1","V2","V3"\n"1","a","r","b"\n"2","c","q","d"\n',
+        'head,relation,tail,note\na,r,b,"two\nlines"\nc,q,d,\n',
+        "\ufeffh,r,t\na,r,b\n\ufeffh,r,t\nc,q,d\n",
+        "a\tr\tb\nc\tq\td\n".encode("utf-16-le"),
+        "a\tr\tb\nc\tq\td\n".encode("utf-32"),
+        gzip.compress("a;r;b\r\nc;q;d\r\n".encode("utf-16")),
+        "# note\n<a> <r> <b> . # more\n<c><q><d>.\n",
+    ],
+)
+def test_layouts(read, content):
+    assert read(content) == TWO
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('x,y,z\tsaid\t"hi"@en\n6" nail\tin\ta;b;c\n', [["x,y,z", "said", '"hi"@en'], ['6" nail', "in", "a;b;c"]]),
+        ("#tag,r,b\n", [["#tag", "r", "b"]]),
+        ("0 1 2\n3 4 5\n", [["0", "1", "2"], ["3", "4", "5"]]),
+        ('"New York" in USA\n', [["New York", "in", "USA"]]),
+        ("café;coûte;5 €\n".encode("cp1252"), [["café", "coûte", "5 €"]]),
+        ('<a> <r> "h\\u00e9 . \\"x\\""^^<t> .\n', [["a", "r", '"hé . \\"x\\""^^<t>']]),
+    ],
+)  # fmt: skip
+def test_names_stay_as_written(read, content, rows):
+    assert read(content) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause", "options"),
+    [
+        ("a,r,b,1\nc,q,d,2\n", 1, "4 fields", {"columns": "1,2,3"}),
+        ("2\na b r\nc d q\n", 1, "count", {"skip_rows": 1, "columns": [1, 3, 2]}),
+        ("Title\na,r,b\nc,q,d\n", 1, "1 field,", {"skip_rows": 1}),
+        ("x,y,z\nhead,relation,tail\na,r,b\nc,q,d\n", 1, "title or a triple", {"skip_rows": 1}),
+        ("source,target,kind\na,b,r\nc,d,q\n", 1, "no column for the relation", {"columns": "source,kind,target"}),
+        ("head,relation,tail,tail\na,r,b,x\nc,q,d,y\n", 1, "several columns", {"columns": "1,2,3"}),
+        ("a,r;x;y,b\n", 1, "could separate", None),
+        ("New York City,USA\nRio de Janeiro,Brazil\n", 1, "2 fields", None),
+        ("head,relation,tail\na,r,b\nc,q,d,e\n", 3, "4 fields", None),
+        ("head,relation,tail,weight\na,r,b,1\nc,d,2\n", 3, "3 fields", None),
+        ("a,r,b\n" * 300 + "c,q\n", 301, "2 fields", None),
+        ('a,r,b\nc,q,"d\ne,r,f"\n', 2, "unclosed quote", None),
+        ('a,r,b\nc,"q,x"y,d\n', 2, "closing quote", None),
+        ("<a> <r> <b> .\n<c> <q> .\n", 2, "N-Triples", None),
+        ("é,r,b\n".encode() + "c,q,é\n".encode("cp1252"), 1, "one encoding", None),
+        ("a,r,b\nвыдра,r,b\n".encode("cp1251"), 2, "Western", None),
+        (b"a,r,b\nc,\x00,d\n", 2, "not utf-8 text", None),
+        (gzip.compress(b"a,r,b\n" * 99)[:-9], None, "cut short", None),
+        (b"PK\x03\x04 and no more", None, "damaged", None),
+        ('[{"head": "a"}]', 1, "JSON", None),
+        ("", 1, "no triples", None),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)  # fmt: skip
+def test_errors_give_cause_line_and_remedy(read, content, line, cause, options):
+    with pytest.raises(kgc.TripleFileError, match=cause) as caught:
+        read(content)
+    assert caught.value.line == line
+    if options:
+        assert all(f"{name}=" in str(caught.value) for name in options)
+        assert read(content, **options) == TWO
+
+
+def test_what_is_dropped_or_doubted_is_reported(read):
+    with pytest.warns(UserWarning, match="dropped 1 duplicate"):
+        assert kgc.read_triples(SAMPLES / "duplicates.tsv").attrs["duplicates"] == 1
+    content = "Tier;Beziehung;Ziel\n" + "".join(f"a{i};r;b\n" for i in range(9))
+    with pytest.warns(UserWarning, match="header=True"):
+        assert len(read(content)) == 10
+    with warnings.catch_warnings(action="error"):
+        assert len(read(content, header=True)) == 9
+
+
+def test_limits(read, monkeypatch):
+    for size in (text.MAX_LINE, 9 * text.MAX_LINE):
+        with pytest.raises(kgc.TripleFileError, match=r"line 2: .*limit"):
+            read(gzip.compress(b"a,r,b\na,r," + b"x" * size))
+    monkeypatch.setattr(text, "MAX_LINES", 100)
+    with pytest.raises(kgc.TripleFileError, match="limit of 100 lines"):
+        read("\n" * 101)
+    monkeypatch.setattr(text, "MAX_UNPACKED", 100)
+    for content in (gzip.compress(b"a,r,b\n" * 20), workbook(facts=TWO)):
+        with pytest.raises(kgc.TripleFileError, match="unpacks to more"):
+            read(content)
+
+
+def workbook(**sheets):
+    def write(path):
+        book = openpyxl.Workbook()
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+            sheet["D9"].number_format = sheet["B4"].number_format = "000"
+        book.save(path)
+
+    return write
+
+
+def test_excel(read):
+    rows = [["Facts"], [], [None, "Subject", "Predicate", "Object", "Note"], [None, 7, "NA", 2.0]]
+    rows += [[None, "007", True, datetime.date(2026, 9, 2), "#REF!"]]
+    assert read(workbook(facts=rows)) == [["007", "NA", "2"], ["007", "TRUE", "2026-09-02"]]
+    with pytest.raises(kgc.TripleFileError, match="sheet="):
+        read(workbook(one=rows, two=TWO))
+    assert read(workbook(one=rows, two=TWO), sheet="two") == TWO
+    with pytest.raises(kgc.TripleFileError, match=r"line 3: .*#N/A"):
+        read(workbook(facts=[*TWO, ["e", "r", "#N/A"]]))
+
+
+def test_tables():
+    frame = pd.DataFrame({"Object": [1, 2], "weight": 0.5, "Subject": [" a", "007"], "rel": "r"})
+    assert kgc.read_triples(frame).to_numpy().tolist() == [["a", "r", "1"], ["007", "r", "2"]]
+    assert kgc.read_triples(pd.DataFrame(TWO, columns=[*"xyz"])).to_numpy().tolist() == TWO
+    with pytest.raises(ValueError, match="empty tail in row 1"):
+        kgc.read_triples(frame.assign(Object=["b", None]))
+    with pytest.raises(ValueError, match="cannot tell"):
+        kgc.read_triples(frame.set_axis([*"wxyz"], axis=1))
+
+
+names = st.sampled_from(["007", "NA", "null", "1e5", "#", "=1", '="7"']) | st.text(
+    st.sampled_from(list("ab1 ,;|\t\"'#\\é€")), min_size=1, max_size=6
+).filter(lambda name: name == name.strip())
+tables = st.lists(st.tuples(names, names, names), min_size=1, max_size=8, unique=True)
+
+
+@given(
+    tables,
+    st.permutations(COLUMNS),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([None, "gzip"]),
+    st.booleans(),
+)
+def test_what_pandas_saves_reads_back(
+    read, rows, order, sep, encoding, quoting, end, packed, index
+):
+    if encoding == "cp1252":  # Runs of accents look like another alphabet, and are refused.
+        rows = list(
+            dict.fromkeys(tuple(x.replace("€", "c").replace("éé", "e") for x in r) for r in rows)
+        )
+    table = pd.DataFrame(rows, columns=COLUMNS)[order]
+    options = {"quoting": quoting, "lineterminator": end, "compression": packed, "index": index}
+    got = read(lambda path: table.to_csv(path, sep=sep, encoding=encoding, **options))
+    assert got == list(map(list, rows))
+
+
+@given(tables, st.sampled_from(",;\t "))
+def test_a_file_without_a_header_reads_back_given_its_delimiter(read, rows, sep):
+    table = pd.DataFrame(rows).replace("\t", "_", regex=True).drop_duplicates()
+    got = read(table.to_csv(sep=sep, header=False, index=False), delimiter=sep)
+    assert got == table.to_numpy().tolist()

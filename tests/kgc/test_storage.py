@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from ntn_core import kgc
+from ntn_core.kgc import storage
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/models"
+PINNED = {"paper": [-0.074343, -0.074343], "modern": [0.043592, 0.0869]}
+
+
+@pytest.mark.parametrize("recipe", ["paper", "modern"])
+@pytest.mark.parametrize("name", ["nn", "ntn", "smd", "diag", "comp", "distmult", "complex"])
+def test_a_model_reloads_whole(graph, name, recipe, tmp_path):
+    model = kgc.fit(graph, name, recipe=recipe, dimension=np.int64(4), epochs=1)
+    model.save(tmp_path / "m")
+    loaded = kgc.load(tmp_path / "m")
+    (tmp_path / "m").write_bytes(b"")
+    np.testing.assert_array_equal(loaded.score(graph.triples()), model.score(graph.triples()))
+    assert (loaded.settings, loaded.history) == (model.settings, model.history)
+    assert loaded.graph.digest == graph.digest
+
+
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+@pytest.mark.parametrize("recipe", PINNED)
+def test_every_format_version_still_opens(version, recipe):
+    model = kgc.load(FIXTURES / f"v{version}_{recipe}.safetensors")
+    scores = [model.score([("otter", "eats", "trout")], end)[0] for end in ("tail", "head")]
+    assert scores == pytest.approx(PINNED[recipe], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda whole: whole[:-1], "truncated"),
+        (lambda whole: b"", "truncated"),
+        (lambda whole: b"head,relation,tail\n", "not a saved model"),
+        (lambda whole: whole[:-4000] + b"?" * 8 + whole[-3992:], "checksum"),
+        (lambda whole: whole.replace(b'"format_version":"1"', b'"format_version":"9"'), "newer"),
+        (lambda whole: safetensors.torch.save({"w": torch.ones(2)}), "not an ntn-core model"),
+    ],
+)
+def test_a_bad_file_is_named(damage, message, tmp_path):
+    (tmp_path / "m").write_bytes(damage((FIXTURES / "v1_modern.safetensors").read_bytes()))
+    with pytest.raises(kgc.ModelFileError, match=message):
+        kgc.load(tmp_path / "m")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m").write_text("old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="cannot write"):
+        kgc.load(FIXTURES / "v1_modern.safetensors").save(tmp_path / "m")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
