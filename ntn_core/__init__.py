@@ -11,7 +11,7 @@ from ntn_core.diagonalization import Diagonalization, NotDiagonalizableError, di
 from ntn_core.layers import NN, NTN, NTNSMD, NTNComp, NTNDiag, PairLayer
 
 if TYPE_CHECKING:
-    from ntn_core import kgc, logic
+    from ntn_core import kgc, logic, sequence
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,10 +26,11 @@ __all__ = [
     "diagonalize",
     "kgc",
     "logic",
+    "sequence",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("kgc", "logic"):
+    if name in ("kgc", "logic", "sequence"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,6 +18,7 @@ URLS = {
     "wn18rr": f"{_GRAPHS}/wn18rr",
     "fb15k-237": f"{_GRAPHS}/FB15k-237",
     "logic": f"{_LOGIC}/data/6_4",
+    "imdb": "https://ai.stanford.edu/~amaas/data/sentiment",
 }
 CHECKSUMS = {
     line.split()[1]: line.split()[0]
@@ -37,24 +38,39 @@ def read(dataset: str, file: str) -> bytes:
     """The checked content of one file of a data set. A local copy may be gzipped."""
     name = f"{one_of('data set', dataset, URLS)}/{file}"
     checksum, url = CHECKSUMS[name], f"{URLS[dataset]}/{file}"
-    mirror, cache = os.environ.get("NTN_DATA_DIR"), cache_folder()
-    for folder in [Path(mirror).expanduser(), cache] if mirror else [cache]:
-        for path in (folder / name, folder / f"{name}.gz"):
-            if path.is_file():
-                content = _unpack(path)
-                if hashlib.sha256(content).hexdigest() == checksum:
-                    return content
-                if folder != cache:  # The cache is ours to repair; a mirror is not.
-                    raise DataError(f"{path} fails its SHA-256 checksum. Replace it with {url}")
+    for path in _local_copies(name, f"{name}.gz"):
+        content = _unpack(path)
+        if hashlib.sha256(content).hexdigest() == checksum:
+            return content
+        if path != cache_folder() / name:  # What we downloaded is ours to repair.
+            raise DataError(f"{path} fails its SHA-256 checksum. Replace it with {url}")
+    return _download(name, url).read_bytes()
+
+
+def imdb_archive() -> Path:
+    """The official archive, or a repack of its labelled reviews. Its reader checks the content."""
+    name = "imdb/aclImdb_v1.tar.gz"
+    copies = _local_copies(name, "imdb/aclImdb_labelled.tar.gz")
+    return copies[0] if copies else _download(name, f"{URLS['imdb']}/aclImdb_v1.tar.gz")
+
+
+def _local_copies(*names: str) -> list[Path]:
+    mirror = os.environ.get("NTN_DATA_DIR")
+    folders = [Path(mirror).expanduser(), cache_folder()] if mirror else [cache_folder()]
+    return [folder / name for folder in folders for name in names if (folder / name).is_file()]
+
+
+def _download(name: str, url: str) -> Path:
+    target = cache_folder() / name
     try:
-        path = Path(pooch.retrieve(url, checksum, file, cache / dataset, progressbar=True))
+        pooch.retrieve(url, CHECKSUMS[name], target.name, target.parent, progressbar=True)
     except (OSError, ValueError) as error:
-        where = Path(mirror, name) if mirror else f"$NTN_DATA_DIR/{name} (set NTN_DATA_DIR)"
+        mirror = Path(os.environ.get("NTN_DATA_DIR") or "$NTN_DATA_DIR")
         raise DataError(
-            f"cannot get {name}. Download {url} and put it, plain or gzipped, at {where} "
-            f"or at {cache / name}. The download failed with: {error}"
+            f"cannot get {name}. Download {url} and put it at {mirror / name} or at {target}. "
+            f"The download failed with: {error}"
         ) from None
-    return path.read_bytes()
+    return target
 
 
 def _unpack(path: Path) -> bytes:

@@ -89,6 +89,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "train": _flag,
     "retrain": _flag,
     "scheduler": _text,
+    "workers": _count,
     "models": _several(_model),
     "weight_decays": _several(lambda name, value: number(name, _converted(value, float))),
     "seeds": _several(lambda name, value: whole(name, _converted(value, int), 0)),

@@ -29,6 +29,7 @@ class Study:
         train: Whether to train missing runs. By default only "quick" does.
         retrain: Ignore the committed records, and train whatever `out` lacks.
         scheduler: The address of a Dask scheduler to train on.
+        workers: How many local processes to train on; by default one per core.
         models, weight_decays, dimension, seeds, epochs: Override the profile's settings.
     """
 
@@ -39,6 +40,7 @@ class Study:
         self.overrides = {k: v for k, v in values.items() if k in _OVERRIDES and v is not None}
         self.out: Path = values.get("out") or Path("build", self.profile)
         self.scheduler: str | None = values.get("scheduler")
+        self.workers: int | None = values.get("workers")
         self.quick = self.profile == "quick"
         self.train = bool(self.quick or values.get("train") or values.get("retrain"))
         self.committed = [] if self.quick or values.get("retrain") else [RUNS]
@@ -86,7 +88,7 @@ class Study:
         """One row per run, with its settings, status and metrics. Trains first if it should."""
         folder = self.out / "runs"
         if self.train:
-            sweep(runs, folder, also=self.committed, scheduler=self.scheduler)
+            sweep(runs, folder, also=self.committed, workers=self.workers, scheduler=self.scheduler)
         else:
             runs = on_recorded_machine(runs, [*self.committed, folder])
         rows = []

@@ -94,17 +94,18 @@ def sweep(
     experiments: Annotated[list[str] | None, typer.Argument(help="All, if none is named.")] = None,
     workers: Annotated[int | None, Option(help="[default: one per core]")] = None,
     scheduler: Scheduler = None,
-    into: Annotated[Path | None, Option(help="[default: data/runs]")] = None,
+    out: Annotated[Path | None, Option(help="Records go to OUT/runs.  [default: data]")] = None,
 ) -> None:
     """For maintainers: add the paper profile's missing records to data/runs.
 
     Example: ntn sweep logic link_prediction
     """
-    from ntn_core import runs
     from ntn_core.experiments.catalogue import planned
     from ntn_core.files import RUNS
+    from ntn_core.study import Study
 
-    runs.sweep(planned(experiments or ()), into or RUNS, workers=workers, scheduler=scheduler)
+    study = Study("paper", out=out or RUNS.parent, train=True, workers=workers, scheduler=scheduler)
+    study.results(planned(study, experiments or ()))
 
 
 def figures(only: Only = None) -> None:

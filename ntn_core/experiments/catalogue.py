@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ntn_core.checks import one_of
-from ntn_core.experiments import link_prediction, reasoning, speed, timing
+from ntn_core.experiments import depth, link_prediction, reasoning, speed, timing
 from ntn_core.runs import Run
 from ntn_core.study import Study
 
@@ -11,13 +11,14 @@ EXPERIMENTS: dict[str, Sequence[Callable[[Study], list[Run]]]] = {
     "statistics": [link_prediction.statistics, reasoning.statistics],
     "link_prediction": [link_prediction.runs],
     "logic": [reasoning.runs],
+    "theorems": [depth.theorem_runs, depth.rank_runs],
+    "imdb": [depth.size_runs, depth.operator_runs],
     "timing": [timing.logic_runs, timing.graph_runs],
     "speed": [lambda _: speed.runs()],
 }
 
 
-def planned(names: Sequence[str] = ()) -> list[Run]:
-    """The runs of the named experiments, or of all."""
-    study = Study("paper")
+def planned(study: Study, names: Sequence[str] = ()) -> list[Run]:
+    """The runs of the named experiments, or of all. A study that trains runs its searches now."""
     chosen = [EXPERIMENTS[one_of("experiment", name, EXPERIMENTS)] for name in names or EXPERIMENTS]
     return [run for plans in chosen for plan in plans for run in plan(study)]

@@ -87,7 +87,8 @@ def test_layouts(read, content):
 @pytest.mark.parametrize(
     ("content", "rows"),
     [
-        ('x,y,z\tsaid\t"hi"@en\n6" nail\tin\ta;b;c\n', [["x,y,z", "said", '"hi"@en'], ['6" nail', "in", "a;b;c"]]),
+        ('x,y,z\tsaid\t"hi"@en\n6" nail\tin\ta;b;c\n',
+         [["x,y,z", "said", '"hi"@en'], ['6" nail', "in", "a;b;c"]]),
         ("#tag,r,b\n", [["#tag", "r", "b"]]),
         ("0 1 2\n3 4 5\n", [["0", "1", "2"], ["3", "4", "5"]]),
         ('"New York" in USA\n', [["New York", "in", "USA"]]),
@@ -106,7 +107,8 @@ def test_names_stay_as_written(read, content, rows):
         ("2\na b r\nc d q\n", 1, "count", {"skip_rows": 1, "columns": [1, 3, 2]}),
         ("Title\na,r,b\nc,q,d\n", 1, "1 field,", {"skip_rows": 1}),
         ("x,y,z\nhead,relation,tail\na,r,b\nc,q,d\n", 1, "title or a triple", {"skip_rows": 1}),
-        ("source,target,kind\na,b,r\nc,d,q\n", 1, "no column for the relation", {"columns": "source,kind,target"}),
+        ("source,target,kind\na,b,r\nc,d,q\n", 1, "no column for the relation",
+         {"columns": "source,kind,target"}),
         ("head,relation,tail,tail\na,r,b,x\nc,q,d,y\n", 1, "several columns", {"columns": "1,2,3"}),
         ("a,r;x;y,b\n", 1, "could separate", None),
         ("New York City,USA\nRio de Janeiro,Brazil\n", 1, "2 fields", None),

@@ -1,0 +1,124 @@
+"""The three theorems of Khrulkov et al. 2019, as constructions of rectifier networks.
+
+Each takes an invertible feature matrix F, one row per template, and gives a float64 network
+that reads features directly. Since F is invertible, a projection can take any values that we
+like on the templates.
+"""
+
+from itertools import product
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ntn_core.checks import fits_in_memory, whole
+from ntn_core.sequence.grids import grid_tensor
+from ntn_core.sequence.networks import RNN, Network, Shallow
+from ntn_core.training import seeded
+
+N = TypeVar("N", bound=Network)
+
+
+def blank(kind: type[N], M: int, T: int, rank: int, **options: int | bool) -> N:
+    """A float64 network without a feature map, with all its weights zero."""
+    with seeded(0):
+        network = kind(M, M, T, rank, "rectifier", **options).double()
+    network.features = nn.Identity()
+    for parameter in network.parameters():
+        nn.init.zeros_(parameter)
+    return network
+
+
+def _taking(values: Tensor, F: Tensor) -> Tensor:
+    """The projections (..., M) that take `values` (..., M) on the templates."""
+    if F.ndim != 2 or F.shape[0] != F.shape[1] or torch.linalg.matrix_rank(F) < len(F):
+        raise ValueError("the feature matrix F must be square and invertible")
+    return values.double() @ torch.linalg.inv(F.double()).T
+
+
+@torch.no_grad()
+def universal_shallow(H: Tensor, F: Tensor) -> Shallow:
+    """Theorem 1: a shallow network whose grid tensor is H.
+
+    max_t [x_t ≠ p_t] is 0 at the point p and 1 elsewhere. One minus it picks out H[p].
+    """
+    M, T = len(F), H.ndim
+    if T == 0 or H.shape != (M,) * T:
+        raise ValueError(f"every side of H must be the {M} templates, not {tuple(H.shape)}")
+    fits_in_memory("this network", 32 * T * M * H.numel(), "Use a smaller tensor")
+    points = torch.tensor(list(product(range(M), repeat=T)))
+    differs = 1 - torch.eye(M)[points.T]
+    network = blank(Shallow, M, T, len(points) + 1)
+    network.v.copy_(_taking(torch.cat([differs, torch.ones(T, 1, M)], 1), F))
+    network.lambdas.copy_(torch.cat([-H.double().flatten(), H.double().sum()[None]]))
+    return network
+
+
+@torch.no_grad()
+def universal_rnn(H: Tensor, F: Tensor) -> RNN:
+    """Theorem 1: an RNN whose grid tensor is H. Each shallow term is an RNN of rank 1."""
+    fits_in_memory("this RNN", 16 * H.ndim * (H.numel() + 1) ** 3, "Use a smaller tensor")
+    shallow = universal_shallow(H, F)
+    network = blank(RNN, shallow.M, shallow.T, shallow.rank, shared=False, L=shallow.rank)
+    r = torch.arange(shallow.rank)
+    for t in range(shallow.T):
+        C, G = network.weights(t)
+        last = t == shallow.T - 1
+        C.copy_(shallow.v[t])
+        G[r, r * (t > 0), r * (not last)] = shallow.lambdas if last else 1.0
+    return network
+
+
+@torch.no_grad()
+def hard_rnn(F: Tensor, T: int, rank: int) -> RNN:
+    """Theorem 2: an RNN whose unfolded grid tensor has rank P^(T/2), for P = min(M, rank).
+
+    It sorts the templates into P classes, and scores 0 if x_1 and x_2 share a class, and so do
+    x_3 and x_4, and so on; otherwise 1. That unfolds to ones less the identity, of full rank.
+    """
+    if whole("T", T, 2) % 2:
+        raise ValueError(f"T must be even, not {T}")
+    M, P = len(F), min(len(F), whole("rank", rank))
+    network, k = blank(RNN, M, T, rank, shared=False, L=P + 2), torch.arange(P)
+    classes = torch.arange(M) % P == k[:, None]
+    zero, one = P, P + 1  # The rows of C after the classes' indicators.
+    for t in range(T):
+        C, G = network.weights(t)
+        C.copy_(_taking(torch.cat([classes, torch.zeros(1, M), torch.ones(1, M)]), F))
+        if P == 1:  # Rank 1 takes only a constant.
+            G[one, 0, 0] = 1
+        elif t % 2 == 0:  # h_0 says whether a pair has differed. If so all ones, else the class.
+            G[k, 0, k] = 1
+        else:  # Σ max(class, h) - Σ h is 1 if this pair differs; (Σ h - 1) / (P - 1) if one did.
+            G[k, k, 0] = 1
+            G[zero, k, 0] = 1 / (P - 1) - 1
+            G[one, 0, 0] = -1 / (P - 1)
+    return network
+
+
+@torch.no_grad()
+def collapsing_rnn(F: Tensor, T: int, rank: int, seed: int = 0) -> RNN:
+    """Theorem 3: a random RNN that equals a shallow network of rank 1, as do all RNNs near it.
+
+    Its state is at least 2 after the first step, and later projections stay below 1. The maximum
+    then always picks the state, so the score depends on x_1 alone.
+    """
+    network = blank(RNN, len(F), T, rank, shared=False)
+    with seeded(seed):
+        for t in range(T):
+            C, G = network.weights(t)
+            C.copy_(_taking(torch.rand_like(C) + (2 if t == 0 else -0.5), F))
+            G.uniform_(1, 2).div_(G.shape[0] * G.shape[1])
+    return network
+
+
+@torch.no_grad()
+def rank_one_equal(network: RNN, F: Tensor) -> Shallow:
+    """The shallow network of rank 1 that equals an RNN from Theorem 3 on the templates."""
+    grid = grid_tensor(network, F)
+    shallow = blank(Shallow, network.M, network.T, 1)
+    shallow.v[0, 0] = _taking(grid.reshape(len(F), -1)[:, 0], F)
+    shallow.lambdas[0] = 1
+    if (error := (grid_tensor(shallow, F) - grid).abs().max()) > 1e-8 * grid.abs().max():
+        raise ValueError(f"this RNN is no positive function of x_1 alone: it is off by {error:.3g}")
+    return shallow

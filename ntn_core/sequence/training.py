@@ -1,0 +1,105 @@
+"""Classifying texts with either family."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ntn_core.checks import DivergedError, number, one_of, whole
+from ntn_core.sequence.data import Texts
+from ntn_core.sequence.networks import RNN, Network, Shallow
+from ntn_core.sequence.operators import Operator, operator
+from ntn_core.training import check_loss, make_settings, progress_bar, seeded, usable_device
+
+FAMILIES: dict[str, type[Network]] = {"RNN": RNN, "Shallow": Shallow}
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str = "RNN"
+    rank: int = 8
+    xi: str | Operator = "rectifier"
+    dimension: int = 50  # Of the word vectors (N) and of the features (M).
+    learning_rate: float = 0.01  # Adam's, for the word vectors.
+    tensor_rate: float = 0.001  # For the network.
+    batch_size: int = 250
+    epochs: int = 5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        one_of("model", self.model, FAMILIES)
+        operator(self.xi)
+        for name in ("rank", "dimension", "batch_size", "epochs"):
+            whole(name, getattr(self, name))
+        whole("seed", self.seed, 0)
+        for name in ("learning_rate", "tensor_rate"):
+            number(name, getattr(self, name), positive=True)
+
+
+class Classifier(nn.Module):
+    """Learned word vectors and a network, whose score plus a bias is the logit of label 1."""
+
+    def __init__(self, words: int, T: int, settings: Settings) -> None:
+        super().__init__()
+        size = settings.dimension
+        self.vectors = nn.Parameter(0.1 * torch.randn(words, size))
+        self.network = FAMILIES[settings.model](size, size, T, settings.rank, settings.xi)
+        self.bias = nn.Parameter(torch.zeros(()))
+        self.history: list[dict[str, float]] = []
+
+    def forward(self, words: Tensor) -> Tensor:
+        """(B, T) -> (B,). A batch has more words than the vocabulary, so map that instead."""
+        features = nn.functional.embedding(words.T, self.network.features(self.vectors))
+        return self.network.score(features.transpose(0, 1)) + self.bias
+
+    @torch.no_grad()
+    def accuracy(self, rows: np.ndarray) -> float:
+        """In percent, on a split of `Texts`."""
+        table = torch.as_tensor(rows, device=self.bias.device)
+        logits = torch.cat([self(batch[:, 1:]) for batch in table.split(250)])
+        if not logits.isfinite().all():
+            raise DivergedError("the model gives non-finite scores")
+        return 100 * float(((logits > 0) == table[:, 0]).double().mean())
+
+
+def fit(
+    texts: Texts,
+    model: str = "RNN",
+    *,
+    device: str | torch.device = "cpu",
+    progress: bool = True,
+    **options: Any,
+) -> Classifier:
+    """Train with Adam, and return the epoch that validates best. `options` are `Settings`."""
+    s = make_settings(Settings, model=model, **options)
+    with seeded(s.seed):
+        classifier = Classifier(texts.words, texts.train.shape[1] - 1, s).to(usable_device(device))
+    groups = []
+    for name, parameter in classifier.named_parameters():
+        rate = s.tensor_rate if name.startswith("network.") else s.learning_rate
+        # Adam moves all of a core's entries alike, and each step sums over L of them.
+        groups.append({"params": [parameter], "lr": rate / s.dimension if ".G." in name else rate})
+    optimizer = torch.optim.Adam(groups, fused=True)
+    rng, best, kept = np.random.default_rng(s.seed), -1.0, classifier.state_dict()
+    for epoch in progress_bar(range(1, s.epochs + 1), progress, unit="epoch"):
+        total = 0.0
+        for batch in torch.as_tensor(rng.permutation(texts.train), device=device).split(
+            s.batch_size
+        ):
+            logits = classifier(batch[:, 1:])
+            loss = nn.functional.binary_cross_entropy_with_logits(logits, batch[:, 0].to(logits))
+            check_loss(loss.item(), epoch)
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(classifier.parameters(), 1.0)
+            optimizer.step()
+            total += loss.item() * len(batch) / len(texts.train)
+        accuracy = classifier.accuracy(texts.valid)
+        classifier.history.append({"epoch": epoch, "loss": total, "valid_accuracy": accuracy})
+        if accuracy > best:
+            best, kept = accuracy, copy.deepcopy(classifier.state_dict())
+    classifier.load_state_dict(kept)
+    return classifier
