@@ -10,6 +10,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the notebooks and data/ inside the package; a checkout has them beside it.
 ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 NOTEBOOKS, PUBLISHED, RUNS = ROOT / "notebooks", ROOT / "data/published", ROOT / "data/runs"
+EXAMPLES = ROOT / "examples"
 
 
 @contextmanager

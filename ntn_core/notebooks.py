@@ -72,7 +72,9 @@ def reproduce(out: Path, only: Sequence[str] = (), **parameters: Any) -> None:
     (out / "notebooks").mkdir(parents=True, exist_ok=True)
     for number, path in enumerate(paths, 1):
         print(f"[{number}/{len(paths)}] {path.stem}", file=sys.stderr, flush=True)
-        execute(path, out / "notebooks" / path.name, out=str(out), **parameters)
+        declared = papermill.inspect_notebook(path)
+        own = {name: value for name, value in parameters.items() if name in declared}
+        execute(path, out / "notebooks" / path.name, out=str(out), **own)
     write_text(out / "figures/README.md", gallery(sorted((out / "notebooks").glob("*.ipynb"))))
 
 

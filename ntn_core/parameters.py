@@ -55,6 +55,12 @@ def _text(name: str, value: Any) -> str:
     return str(value)
 
 
+def _name(name: str, value: Any) -> str:
+    if not isinstance(value, str):  # By now 007 has become 7.
+        raise ValueError(f"{name} must be text, not {value!r}; pass it with papermill's -r")
+    return value
+
+
 def _model(name: str, value: Any) -> ModelChoice:
     """A model's name, a layer's class, or "module:Class"."""
     if isinstance(value, str):
@@ -90,6 +96,9 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "retrain": _flag,
     "scheduler": _text,
     "workers": _count,
+    "file": _text,
+    "head": _name,
+    "relation": _name,
     "models": _several(_model),
     "weight_decays": _several(lambda name, value: number(name, _converted(value, float))),
     "seeds": _several(lambda name, value: whole(name, _converted(value, int), 0)),

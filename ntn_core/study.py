@@ -1,6 +1,7 @@
 """A notebook's parameters, and the way from them to records and to saved outputs."""
 
 import copy
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from ntn_core.files import RUNS
 from ntn_core.runs import Run, find, on_recorded_machine, sweep
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from ntn_core.report.outputs import Output
 
 S = TypeVar("S")
@@ -113,6 +116,13 @@ class Study:
 
         for output in outputs:
             display(*output.save(self.out / "figures", self.label), raw=True)
+
+    def picture(self, figure: "Figure") -> None:
+        """Display a figure that is not one of the published outputs."""
+        from IPython.display import Image, display
+
+        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
+        display(Image(png.getvalue()))
 
 
 def _squeezed(name: str) -> str:

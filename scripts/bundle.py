@@ -10,7 +10,12 @@ class Bundle(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":  # It reads them from the checkout.
             return
-        for pattern in ("notebooks/*.ipynb", "data/published/*", "data/runs/*/*.json"):
+        for pattern in (
+            "notebooks/*.ipynb",
+            "data/published/*",
+            "data/runs/*/*.json",
+            "examples/*",
+        ):
             for path in Path(self.root).glob(pattern):
                 name = path.relative_to(self.root).as_posix()
                 build_data["force_include"][str(path)] = f"ntn_core/_bundled/{name}"

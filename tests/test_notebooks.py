@@ -1,5 +1,6 @@
 """The notebooks: really trained at the quick profile, and committed as the records render them."""
 
+import ast
 import json
 import os
 import shutil
@@ -16,13 +17,21 @@ from ntn_core.files import NOTEBOOKS, ROOT
 OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DATA_DIR"}
 
 
-def unchecked_cells(notebook):
+def shows(cell):
+    """Whether a cell displays something: through its study, or by ending in an expression."""
+    body = ast.parse(cell.source).body
+    return "study.show(" in cell.source or isinstance(body[-1], ast.Expr | ast.Try)
+
+
+def checked(notebook):
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    return [cell for cell in code if "nbval-skip" not in cell.metadata.get("tags", [])]
+
+
+def stripped(notebook):
     """nbval passes a cell that was never run, and so one whose output was stripped."""
     return [
-        cell.id
-        for cell in notebook.cells
-        if cell.cell_type == "code" and "nbval-skip" not in cell.metadata.get("tags", [])
-        if cell.execution_count is None or ("study.show(" in cell.source and not cell.outputs)
+        c for c in checked(notebook) if c.execution_count is None or (shows(c) and not c.outputs)
     ]
 
 
@@ -34,11 +43,12 @@ def nbval(path, **options):
 @pytest.mark.parametrize("path", notebooks.select(), ids=lambda path: path.stem)
 def test_committed_notebooks_are_executed_and_a_stripped_one_is_caught(path):
     notebook = nbformat.read(path, 4)
-    assert unchecked_cells(notebook) == []
+    assert stripped(notebook) == []
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in notebook.cells) == 1
-    cell = next(cell for cell in notebook.cells if "study.show(" in cell.source)
-    cell.outputs = []
-    assert unchecked_cells(notebook) == [cell.id]
+    with_output = [cell for cell in checked(notebook) if cell.outputs]
+    for cell in with_output:
+        cell.outputs = []
+    assert stripped(notebook) == with_output != []
 
 
 def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
@@ -95,6 +105,10 @@ def test_quick_logic_models_beat_the_majority_class(quick):
     assert len(margin) == 9
     assert (margin > 8).all()
     assert margin["RNTN-Diag"] > 20
+
+
+def test_quick_sequence_models_beat_chance(quick):
+    assert (quick("imdb_accuracy").groupby("model").accuracy.max() > 85).all()
 
 
 def test_quick_outputs_say_so_and_settle_no_claim(quick):

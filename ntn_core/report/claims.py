@@ -11,7 +11,7 @@ import pandas as pd
 
 from ntn_core.report import link_prediction, reasoning, timing
 from ntn_core.report.summary import over_seeds, published, with_columns
-from ntn_core.report.verdicts import Claim, Differences, Estimate
+from ntn_core.report.verdicts import UNKNOWN, Claim, Differences, Estimate
 
 Pair = tuple[str, str]
 _NTN, _DIAG, _COMP = "NTN (k=4)", "NTN-Diag", "NTN-Comp"
@@ -102,14 +102,14 @@ class _Logic:
     def steeper(self, pairs: Iterable[Pair], split: str) -> Differences:
         def drop(model: str) -> Estimate:
             cells = self._across_decays(model, split)
-            return cells[-1] - cells[0] if all(c.complete for c in cells) else _UNKNOWN
+            return cells[-1] - cells[0] if all(c.complete for c in cells) else UNKNOWN
 
         return {f"{a} over {b}": drop(a) - drop(b) for a, b in pairs}
 
     def peak(self, pairs: Iterable[Pair], split: str) -> Differences:
         def best(model: str) -> Estimate:
             cells = self._across_decays(model, split)
-            return cells[-1] if all(c.complete for c in cells) else _UNKNOWN
+            return cells[-1] if all(c.complete for c in cells) else UNKNOWN
 
         return {f"{a} over {b}": best(a) - best(b) for a, b in pairs}
 
@@ -119,9 +119,6 @@ class _Logic:
     def _across_decays(self, model: str, split: str) -> list[Estimate]:
         rows = self.grid[self.grid.model == model].sort_values(split)
         return [Estimate.of(row, split) for _, row in rows.iterrows()]
-
-
-_UNKNOWN = Estimate(math.nan, math.nan, complete=False)
 
 
 def about_logic(results: pd.DataFrame) -> list[Claim]:

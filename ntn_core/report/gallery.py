@@ -16,7 +16,7 @@ def gallery(notebooks: Iterable[Path]) -> str:
     for path in notebooks:
         cells = nbformat.read(path, 4).cells
         title = cells[0].source.splitlines()[0].lstrip("# ")
-        parts += [f"## {title}", f"From [{path.name}](../notebooks/{path.name})."]
+        parts += [f"## {title}", f"See [{path.name}](../notebooks/{path.name})."]
         for data in (out.get("data", {}) for cell in cells for out in cell.get("outputs", [])):
             if match := re.fullmatch(r"<(table|figure) (\w+)>", data.get("text/plain", "")):
                 kind, name = match.groups()

@@ -8,7 +8,7 @@ import matplotlib.figure
 import seaborn as sns
 from matplotlib.lines import Line2D
 
-_PALETTE = sns.color_palette("colorblind")
+PALETTE = sns.color_palette("colorblind")
 _COLOURS = {"NN": 7, "NTN": 3, "NTN-SMD": 1, "NTN-Diag": 0, "NTN-Comp": 2}
 _COLOURS |= {"DistMult": 9, "ComplEx": 4, "Shallow": 5}
 PAPER = {"linestyle": ":", "marker": "x", "linewidth": 1.2, "markersize": 5}
@@ -20,7 +20,7 @@ def colour(model: str) -> Any:
     family = model.split()[0].rstrip(",")
     if rank := re.search(r"SMD \(m=(\d+)", model):  # Darker as the rank grows.
         return sns.color_palette("YlOrBr", as_cmap=True)(0.35 + 0.14 * math.log2(int(rank[1])))
-    return _PALETTE[_COLOURS.get(family, _COLOURS.get(family.removeprefix("R"), 6))]
+    return PALETTE[_COLOURS.get(family, _COLOURS.get(family.removeprefix("R"), 6))]
 
 
 def panels(

@@ -40,6 +40,7 @@ class Estimate:
         return cls(row[name], error, row.status == "complete")
 
 
+UNKNOWN = Estimate(math.nan, math.nan, complete=False)
 Differences = Mapping[str, Estimate]
 
 

@@ -73,7 +73,7 @@ def test_samples(name):
         "0,a,r,b\n1,c,q,d\n",
         '"","V1","V2","V3"\n"1","a","r","b"\n"2","c","q","d"\n',
         'head,relation,tail,note\na,r,b,"two\nlines"\nc,q,d,\n',
-        "\ufeffh,r,t\na,r,b\n\ufeffh,r,t\nc,q,d\n",
+        "\ufeffs,p,o\na,r,b\n\ufeffs,p,o\nc,q,d\n",
         "a\tr\tb\nc\tq\td\n".encode("utf-16-le"),
         "a\tr\tb\nc\tq\td\n".encode("utf-32"),
         gzip.compress("a;r;b\r\nc;q;d\r\n".encode("utf-16")),
@@ -89,6 +89,7 @@ def test_layouts(read, content):
     [
         ('x,y,z\tsaid\t"hi"@en\n6" nail\tin\ta;b;c\n',
          [["x,y,z", "said", '"hi"@en'], ['6" nail', "in", "a;b;c"]]),
+        ('"two\nlines",r,b\nc,q,d\n', [["two\nlines", "r", "b"], ["c", "q", "d"]]),
         ("#tag,r,b\n", [["#tag", "r", "b"]]),
         ("0 1 2\n3 4 5\n", [["0", "1", "2"], ["3", "4", "5"]]),
         ('"New York" in USA\n', [["New York", "in", "USA"]]),
@@ -110,6 +111,7 @@ def test_names_stay_as_written(read, content, rows):
         ("source,target,kind\na,b,r\nc,d,q\n", 1, "no column for the relation",
          {"columns": "source,kind,target"}),
         ("head,relation,tail,tail\na,r,b,x\nc,q,d,y\n", 1, "several columns", {"columns": "1,2,3"}),
+        ("start,r,end\na,r,b\nc,q,d\n", 1, "also a relation", {"header": True}),
         ("a,r;x;y,b\n", 1, "could separate", None),
         ("New York City,USA\nRio de Janeiro,Brazil\n", 1, "2 fields", None),
         ("head,relation,tail\na,r,b\nc,q,d,e\n", 3, "4 fields", None),
@@ -120,7 +122,7 @@ def test_names_stay_as_written(read, content, rows):
         ("<a> <r> <b> .\n<c> <q> .\n", 2, "N-Triples", None),
         ("é,r,b\n".encode() + "c,q,é\n".encode("cp1252"), 1, "one encoding", None),
         ("a,r,b\nвыдра,r,b\n".encode("cp1251"), 2, "Western", None),
-        (b"a,r,b\nc,\x00,d\n", 2, "not utf-8 text", None),
+        (b"a,r,b\nc,\x00,d\n", 2, "NUL", None),
         (gzip.compress(b"a,r,b\n" * 99)[:-9], None, "cut short", None),
         (b"PK\x03\x04 and no more", None, "damaged", None),
         ('[{"head": "a"}]', 1, "JSON", None),
@@ -140,6 +142,8 @@ def test_errors_give_cause_line_and_remedy(read, content, line, cause, options):
 def test_what_is_dropped_or_doubted_is_reported(read):
     with pytest.warns(UserWarning, match="dropped 1 duplicate"):
         assert kgc.read_triples(SAMPLES / "duplicates.tsv").attrs["duplicates"] == 1
+    with pytest.warns(UserWarning, match="look alike"):
+        read("New York,r,New\xa0York\n")
     content = "Tier;Beziehung;Ziel\n" + "".join(f"a{i};r;b\n" for i in range(9))
     with pytest.warns(UserWarning, match="header=True"):
         assert len(read(content)) == 10

@@ -90,12 +90,15 @@ def _find_delimiter(head: list[tuple[int, str]], quotes: bool) -> str:
 
 def _split(lines: Lines, delimiter: str, quotes: bool) -> Rows:
     separator = None if delimiter == " " else delimiter
+    between = f'"{delimiter}"'
     for number, line in lines:
         if quotes and '"' in line:
-            cells = _split_quoted(number, line, lines, delimiter)
+            cells = line[1:-1].split(between)  # Right if each cell is quoted and holds no quote.
+            if not (line[0] == line[-1] == '"' and line.count('"') == 2 * len(cells)):
+                cells = _split_quoted(number, line, lines, delimiter)
         else:
-            cells = [cell.strip() for cell in line.split(separator)]
-        if any(cells):
+            cells = line.split(separator)
+        if any(cells := list(map(str.strip, cells))):
             yield number, cells
 
 
@@ -115,16 +118,16 @@ def _split_quoted(number: int, line: str, more: Lines, delimiter: str) -> list[s
             inner.append(following)
         after = text[match.end() :].lstrip(padding) if match else text
         if match and (after[:1] in ("", delimiter) or (separator is None and after[0].isspace())):
-            cells.append(match[1].replace('""', '"').strip())
+            cells.append(match[1].replace('""', '"'))
             rest = [after[1:]] if after else []
         elif match and (inner or delimiter in match[0]):
             cause = "unclosed quote" if inner else "text follows a closing quote"
             raise TripleFileError(f"{cause}. {_ADVICE}", number)
         else:  # Bare, though it may hold quotes: 6" nail, or "Weird Al" Yankovic.
             cell, *rest = text.split(separator, 1)
-            cells.append(cell.strip())
+            cells.append(cell)
     if rest and separator:
         cells.append("")
-    if any(len(text.split(separator)) >= len(cells) for text in inner):
+    if sum(len(text.split(separator)) >= len(cells) for text in [line, *inner]) > 1:
         raise TripleFileError(f"unclosed quote, which runs on over a whole row. {_ADVICE}", number)
     return cells

@@ -101,6 +101,14 @@ def find(
                 f"{option('header', False)} if it is a triple",
                 line,
             )
+    word = cells[kind := found[1][0]]
+    recurs = any(row[kind : kind + 1] == [word] and row != cells for _, row in sample[at + 1 :])
+    if recurs and not (header or names or _places([word], _RELATIONS[0])):  # start,leads_to,end
+        raise TripleFileError(
+            f"this looks like a header, but {word!r} is also a relation below. Pass "
+            f"{option('header', True)} or {option('header', False)}",
+            line,
+        )
     return Layout(at + 1, tuple(places[0] for places in found), width, cells)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import unicodedata
 import warnings
 from array import array
 from collections import defaultdict
@@ -75,11 +76,20 @@ def read_triples(
     if repeated.any() and not keep_duplicates:
         ids = ids[~repeated]
         notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
+    notes += _lookalikes(names)
     triples = pd.DataFrame({c: names[ids[:, i]] for i, c in enumerate(COLUMNS)}, dtype=str)
     triples.attrs = {"duplicates": int(repeated.sum()), "notes": notes}
     for note in notes:
         warnings.warn(f"{name}: {note}", stacklevel=2)
     return triples
+
+
+def _lookalikes(names: np.ndarray) -> list[str]:
+    """A no-break space, or an accent stored apart from its letter, makes a second entity."""
+    plain = {x: unicodedata.normalize("NFKC", x) for x in names if not x.isascii()}
+    changed = {form: x for x, form in plain.items() if form != x}
+    twins = [(x, changed[x]) for x in names if x in changed] if changed else []
+    return [f"{a!a} and {b!a} look alike, but are kept as different names" for a, b in twins[:3]]
 
 
 @contextmanager
@@ -165,12 +175,13 @@ def _checked(
 ) -> Iterator[tuple[str, ...]]:
     """Each row's triple. A sheet's rows are `ragged`: they end at their last filled cell."""
     pick, width, skipped = itemgetter(*found.columns), found.width, []
+    header, margin = found.header, found.margin
     for line, cells in rows:
         if ragged:
             cells = cells + [""] * (width - len(cells))
         fits = len(cells) == width or (len(cells) > width and not any(cells[width:]))
-        if fits and all(triple := pick(cells)) and not any(cells[: found.margin]):
-            if cells == found.header:
+        if fits and all(triple := pick(cells)) and not (margin and any(cells[:margin])):
+            if cells == header:
                 skipped.append(line)
             elif ragged and (bad := [x for x in triple if x.startswith(excel.ERROR_CELL)]):
                 raise TripleFileError(f"a cell holds the Excel {bad[0][1:]}", line)

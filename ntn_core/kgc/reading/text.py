@@ -39,7 +39,7 @@ _FOREIGN = {
     b'{"': "JSON",
 }
 _ENCODING = option("encoding", "cp1251")
-_UNDECODED = re.compile("[\x00\udc80-\udcff]")  # What "surrogateescape" leaves of a bad byte.
+_UNDECODED = re.compile("[\udc80-\udcff]")  # What "surrogateescape" leaves of a bad byte.
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters"
 
 
@@ -109,6 +109,8 @@ def _survey(file: Any) -> str:
 
 
 def _check(line: str, number: int, encoding: str, western: bool) -> None:
+    if "\x00" in line:
+        raise TripleFileError("a NUL character: the file is binary or damaged", number)
     if _UNDECODED.search(line):
         raise TripleFileError(f"this is not {encoding} text. Pass e.g. {_ENCODING}", number)
     if western:
