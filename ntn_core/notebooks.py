@@ -33,7 +33,7 @@ def _own_kernel() -> Iterator[None]:
     """Make the kernel `python3` mean this interpreter, whatever the user has registered."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        spec = {"argv": [*command, "--log-level=ERROR"], "language": "python"}
+        spec = {"argv": [*command, "--log-level=CRITICAL"], "language": "python"}
         text = json.dumps(spec | {"display_name": "Python 3"})
         write_text(Path(folder, "kernels/python3/kernel.json"), text)
         with patch.dict(os.environ, JUPYTER_PATH=folder):

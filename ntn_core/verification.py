@@ -88,7 +88,7 @@ def sample_checks(count: int, max_minutes: float = 10, seed: int | None = None) 
 
 def verify(checks: list[Check], scheduler: str | None = None) -> pd.DataFrame:
     """Train from nothing, in a folder that is then removed."""
-    runs = [run for check in checks for run in check.runs]
+    runs = list({run.key: run for check in checks for run in check.runs}.values())
     with tempfile.TemporaryDirectory() as folder:
         study = Study("paper", out=folder, retrain=True, scheduler=scheduler)
         results = _measured(study, runs).set_axis([run.key for run in runs])

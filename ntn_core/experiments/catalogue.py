@@ -12,7 +12,7 @@ EXPERIMENTS: dict[str, Sequence[Callable[[Study], list[Run]]]] = {
     "link_prediction": [link_prediction.runs],
     "logic": [reasoning.runs],
     "theorems": [depth.theorem_runs, depth.rank_runs],
-    "imdb": [depth.size_runs, depth.operator_runs],
+    "imdb": [depth.search_runs, depth.size_runs, depth.operator_runs],
     "timing": [timing.logic_runs, timing.graph_runs],
     "speed": [lambda _: speed.runs()],
 }

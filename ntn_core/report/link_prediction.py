@@ -1,6 +1,7 @@
 """Tables 2 and 3."""
 
 import pandas as pd
+from matplotlib.ticker import NullFormatter
 
 from ntn_core.report import style
 from ntn_core.report.outputs import Figure, Table
@@ -90,7 +91,7 @@ def curves(results: pd.DataFrame) -> Figure:
     results = named_by_decay(results)
     if results.model.nunique() > 12 or not results.model.isin(names).any():
         names = list(results.model.unique())
-    figure, axes = style.panels(1, results.dataset.nunique(), (9, 3.4))
+    figure, axes = style.panels(1, results.dataset.nunique(), (9, 3.6), sharey=True)
     rows = []
     for ax, (dataset, runs) in zip(axes, results.groupby("dataset", sort=False), strict=True):
         done = runs[runs.model.isin(names) & (runs.status == "ok")]
@@ -101,7 +102,14 @@ def curves(results: pd.DataFrame) -> Figure:
             low, high = losses.min(axis=1), losses.max(axis=1)
             ax.fill_between(losses.index, low, high, color=style.colour(str(model)), alpha=0.25)
             rows += [(dataset, model, *point) for point in losses.mean(axis=1).items()]
-        ax.set(title=dataset, xlabel="epoch", ylabel="hinge loss per triple", yscale="log")
+        ax.set(
+            title=dataset,
+            xlabel="epoch",
+            ylabel="hinge loss per triple",
+            xscale="log",
+            yscale="log",
+        )
+        ax.yaxis.set_minor_formatter(NullFormatter())
         ax.legend(fontsize=8) if len(done) else style.mark_missing(ax)
     caption = "Training loss. A band spans the seeds where there are several."
     data = pd.DataFrame(rows, columns=["dataset", "model", "epoch", "loss"])

@@ -11,7 +11,7 @@ def learning_curve(history: list[dict[str, float]], title: str = "") -> Figure:
     if not history:
         raise ValueError("the model has no finished epoch to plot")
     table = pd.DataFrame(history).set_index("epoch")
-    labels = {"loss": "training loss", "valid_mrr": "filtered MRR on validation triples"}
+    labels = {"loss": "training loss", "valid_mrr": "validation MRR (filtered)"}
     figure, axes = style.panels(1, table.shape[1], (4.2 * table.shape[1], 3.2))
     for ax, name in zip(axes, table.columns, strict=True):
         ax.plot(table[name], color=style.colour("NTN-Comp"), marker=".")

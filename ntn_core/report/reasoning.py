@@ -145,7 +145,9 @@ def figure2(results: pd.DataFrame) -> Figure:
         handles.append(Line2D([], [], label=name, linewidth=3, **line))
     order = list(results.model.unique())
     handles.sort(key=lambda handle: order.index(handle.get_label()))
-    axes[0].set(title="Full and diagonal slices, and none", ylabel="validation accuracy (%)")
+    axes[0].set(
+        title="No slices, dense slices and diagonal slices", ylabel="validation accuracy (%)"
+    )
     axes[1].set(title="Low-rank slices")
     axes[2].set(ylabel="Test 12 accuracy (%)")
     for ax in axes[2:]:

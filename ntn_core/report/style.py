@@ -9,18 +9,18 @@ import seaborn as sns
 from matplotlib.lines import Line2D
 
 PALETTE = sns.color_palette("colorblind")
-_COLOURS = {"NN": 7, "NTN": 3, "NTN-SMD": 1, "NTN-Diag": 0, "NTN-Comp": 2}
-_COLOURS |= {"DistMult": 9, "ComplEx": 4, "Shallow": 5}
+_COLOURS = {"NN": 7, "NTN": 3, "NTN-SMD": 4, "NTN-Diag": 0, "NTN-Comp": 2}
+_COLOURS |= {"DistMult": 9, "ComplEx": 8, "Shallow": 1}
 PAPER = {"linestyle": ":", "marker": "x", "linewidth": 1.2, "markersize": 5}
 OURS = {"linestyle": "-", "marker": "o", "linewidth": 1.6, "markersize": 4}
 
 
 def colour(model: str) -> Any:
-    """A recursive model shares the colour of its layer. Your own layers are pink."""
+    """A recursive model shares the colour of its layer. Your own layers are brown."""
     family = model.split()[0].rstrip(",")
     if rank := re.search(r"SMD \(m=(\d+)", model):  # Darker as the rank grows.
-        return sns.color_palette("YlOrBr", as_cmap=True)(0.35 + 0.14 * math.log2(int(rank[1])))
-    return PALETTE[_COLOURS.get(family, _COLOURS.get(family.removeprefix("R"), 6))]
+        return sns.color_palette("RdPu", as_cmap=True)(0.35 + 0.14 * math.log2(int(rank[1])))
+    return PALETTE[_COLOURS.get(family, _COLOURS.get(family.removeprefix("R"), 5))]
 
 
 def panels(

@@ -48,12 +48,7 @@ def sweep(
         if batch := [run for run in missing if run.task.timing == timing]:
             where = (1, None) if timing else (min(workers, len(batch)), scheduler)
             with open_pool(*where) as pool:
-                seconds = [run.seconds for run in batch]
-                estimate = _duration(max(sum(seconds) / pool.size(), *seconds))
-                _say(
-                    f"{len(batch)} of {len(unique)} runs are missing: about {estimate} "
-                    f"on {pool.size()} worker(s). Stop at any time; the same command resumes."
-                )
+                _announce(batch, len(unique), pool.size())
                 failures += _drain(batch, data, folder, pool)
     if failures:
         raise SweepError(f"{len(failures)} run(s) failed:\n" + "\n".join(failures))
@@ -136,10 +131,15 @@ def _load(source: records.Source) -> Any:
     return data
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+def _announce(runs: list[Run], total: int, workers: int) -> None:
+    costs = [run.seconds for run in runs]
+    seconds = max(sum(costs) / workers, *costs)
+    if seconds >= 15:
+        unit, size = ("s", 1) if seconds < 90 else ("min", 60) if seconds < 5400 else ("h", 3600)
+        _say(
+            f"{len(runs)} of {total} runs are missing: about {seconds / size:.2g} {unit} on "
+            f"{workers} worker(s). Stop at any time; the same command resumes."
+        )
 
 
 def _say(message: str) -> None:

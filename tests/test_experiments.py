@@ -1,0 +1,61 @@
+"""If one of these fails after a change to the mathematics, raise that task's version."""
+
+import pytest
+
+from ntn_core import kgc, logic, sequence
+from ntn_core.experiments import catalogue, depth, link_prediction, reasoning, speed, timing
+from ntn_core.files import RUNS
+from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, records, sweep
+from ntn_core.study import Study
+
+SOURCES = {
+    "graph": lambda: Source.of("family", kgc.family_graph(3)),
+    "pairs": lambda: Source.of("pairs", logic.generate(1500)),
+    "texts": lambda: Source.of("texts", sequence.generate(300)),
+    None: lambda: NO_DATA,
+}
+TINY = {
+    "kgc": (link_prediction.TRAINING, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
+    "graph_statistics": (link_prediction.STATISTICS, NoSettings(), "graph"),
+    "logic": (reasoning.TRAINING, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
+    "logic_statistics": (reasoning.STATISTICS, NoSettings(), "pairs"),
+    "sequence": (depth.TRAINING, sequence.Settings(rank=2, dimension=4, batch_size=20), "texts"),
+    "rank_bounds": (depth.BOUNDS, depth.RandomNetworks("normal", 3, M=4, T=4, count=5), None),
+    "theorems": (depth.THEOREM, depth.Theorem(2, M=3, T=6, rank=4), None),
+}
+PINNED = {
+    "kgc": ("90674a4f0664", 28.51446),
+    "graph_statistics": ("0cc23d8678a5", 671.08235),
+    "logic": ("d56b608ed0d2", 44.8528),
+    "logic_statistics": ("a10d70b0bf05", 1968.8728),
+    "sequence": ("a93c0a6225e5", 3.45925),
+    "rank_bounds": ("adcb8b7815ae", 65),
+    "theorems": ("d5a52d0aaf49", 30),
+}
+
+
+def tiny(name, folder):
+    """The run's key, and a number that depends on all of its method."""
+    task, settings, data = TINY[name]
+    sweep([run := Run(task, settings, SOURCES[data](), name)], folder)
+    record = find(run, [folder])
+    details = record["details"]
+    values = details["curve"]["loss"] if "curve" in details else details.get("ranks")
+    return run.key, sum(values or record["metrics"].values())
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_each_task_keeps_its_key_and_its_result(name, tmp_path):
+    key, value = PINNED[name]
+    assert tiny(name, tmp_path) == (key, pytest.approx(value, rel=2e-4))
+
+
+def test_every_committed_record_is_whole_small_and_in_use():
+    study, paths = Study("paper"), list(RUNS.glob("*/*.json"))
+    planned = {run.key for run in catalogue.planned(study)}
+    timings = {task.name for task in (timing.LOGIC, timing.GRAPH, speed.SPEED)}
+    assert paths
+    for path in paths:
+        record = records.read(path)
+        assert path.stat().st_size < 10_000
+        assert record["key"] in planned or record["task"] in timings, path
