@@ -110,6 +110,14 @@ class Study:
             )
         return pd.DataFrame(rows)
 
+    def best(self, runs: Sequence[Run], metric: str, by: list[str]) -> dict[Any, Run]:
+        """The run with the highest `metric` for each value of the columns `by`."""
+        results = self.results(runs)
+        scores = results.get(metric, pd.Series(index=results.index)).fillna(float("-inf"))
+        return {
+            key: runs[scores[rows.index].idxmax()] for key, rows in results.groupby(by, sort=False)
+        }
+
     def show(self, *outputs: "Output") -> None:
         """Save tables and figures under `out/figures`, and display them."""
         from IPython.display import display

@@ -3,7 +3,7 @@
 import pytest
 
 from ntn_core import kgc, logic, sequence
-from ntn_core.experiments import catalogue, depth, link_prediction, reasoning, speed, timing
+from ntn_core.experiments import beyond, catalogue, depth, link_prediction, reasoning, speed, timing
 from ntn_core.files import RUNS
 from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, records, sweep
 from ntn_core.study import Study
@@ -19,11 +19,17 @@ TINY = {
     "graph_statistics": (link_prediction.STATISTICS, NoSettings(), "graph"),
     "logic": (reasoning.TRAINING, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
     "logic_statistics": (reasoning.STATISTICS, NoSettings(), "pairs"),
+    "tied_logic": (beyond.TIED, logic.tied.Settings(dimension=4, k=3, batch_size=20), "pairs"),
+    "exact_logic": (beyond.EXACT, beyond.Exact(authors_labels=False), "pairs"),
+    "leakage": (beyond.LEAKAGE, NoSettings(), "graph"),
     "sequence": (depth.TRAINING, sequence.Settings(rank=2, dimension=4, batch_size=20), "texts"),
     "rank_bounds": (depth.BOUNDS, depth.RandomNetworks("normal", 3, M=4, T=4, count=5), None),
     "theorems": (depth.THEOREM, depth.Theorem(2, M=3, T=6, rank=4), None),
 }
 PINNED = {
+    "tied_logic": ("75d094b47ce9", 13.10358),
+    "exact_logic": ("61f8bba04e5f", 2800.0),
+    "leakage": ("05acddb0a726", 100.0),
     "kgc": ("90674a4f0664", 28.51446),
     "graph_statistics": ("0cc23d8678a5", 671.08235),
     "logic": ("d56b608ed0d2", 44.8528),

@@ -5,7 +5,6 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-import pandas as pd
 import torch
 
 from ntn_core import sequence
@@ -139,12 +138,7 @@ def search_runs(study: Study) -> list[Run]:
 
 def _tuned(study: Study, cases: list[tuple[str, str, int]]) -> list[Run]:
     """Each case at the rates that validated best, over three seeds."""
-    runs = search_runs(study)
-    valid = study.results(runs).get("valid", pd.Series(0, range(len(runs))))
-    best = {
-        (run.label, run.settings.xi): run
-        for run in (runs[i] for i in valid.fillna(0).argsort(kind="stable"))
-    }
+    best = study.best(search_runs(study), "valid", by=["model", "xi"])
     return [
         replace(run := best[model, xi], settings=replace(run.settings, rank=rank, seed=seed))
         for model, xi, rank in cases

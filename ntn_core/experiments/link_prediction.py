@@ -36,6 +36,8 @@ GRAPHS = {
     for name, digest, size in [
         ("wn18", "5d12f12e095e6ccd", 141_442),
         ("fb15k", "90c11926f7705fc0", 483_142),
+        ("wn18rr", "1540ea35cdb6b2ea", 86_835),
+        ("fb15k-237", "07def1ce970b5839", 272_115),
     ]
 }
 

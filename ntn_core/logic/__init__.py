@@ -1,9 +1,11 @@
 """Section 6.2: classify the relation between two formulas of propositional logic."""
 
 from ntn_core.logic.data import generate, generate_examples, load_corpus, read_examples
+from ntn_core.logic.exact import exact_model
 from ntn_core.logic.formulas import RELATIONS, Formula, FormulaError, parse, relation, show
 from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Example, Pairs
+from ntn_core.logic.tied import fit_tied
 from ntn_core.logic.training import Settings, fit
 
 __all__ = [
@@ -15,7 +17,9 @@ __all__ = [
     "Model",
     "Pairs",
     "Settings",
+    "exact_model",
     "fit",
+    "fit_tied",
     "generate",
     "generate_examples",
     "load_corpus",
