@@ -1,23 +1,20 @@
 """A notebook's parameters, and the way from them to records and to saved outputs."""
 
 import copy
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
+from IPython.display import Image, display
+from matplotlib.figure import Figure
 
 from ntn_core import parameters
 from ntn_core.checks import one_of
 from ntn_core.files import RUNS
+from ntn_core.report.outputs import Output, png
 from ntn_core.runs import Run, find, on_recorded_machine, sweep
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from ntn_core.report.outputs import Output
 
 S = TypeVar("S")
 _OVERRIDES = ("models", "weight_decays", "dimension", "seeds", "epochs")
@@ -118,19 +115,14 @@ class Study:
             key: runs[scores[rows.index].idxmax()] for key, rows in results.groupby(by, sort=False)
         }
 
-    def show(self, *outputs: "Output") -> None:
+    def show(self, *outputs: Output) -> None:
         """Save tables and figures under `out/figures`, and display them."""
-        from IPython.display import display
-
         for output in outputs:
             display(*output.save(self.out / "figures", self.label), raw=True)
 
-    def picture(self, figure: "Figure") -> None:
+    def picture(self, figure: Figure) -> None:
         """Display a figure that is not one of the published outputs."""
-        from IPython.display import Image, display
-
-        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
-        display(Image(png.getvalue()))
+        display(Image(png(figure)))
 
 
 def _squeezed(name: str) -> str:

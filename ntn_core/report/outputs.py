@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,11 @@ def markdown_table(table: pd.DataFrame) -> str:
     rows = [map(markdown_text, row) for row in [table.columns, *table.to_numpy(object)]]
     rows.insert(1, map(str, ["---"] * table.shape[1]))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def png(figure: matplotlib.figure.Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+    return buffer.getvalue()
 
 
 def _latex_text(text: object) -> str:
@@ -91,15 +97,15 @@ class Figure:
         numbers = _write_csv(folder / f"{self.name}.csv", self.data, profile)
         if _NOTICES[profile]:
             self.figure.suptitle(_NOTICES[profile], fontsize=9, color="firebrick")
-        for kind, metadata in (("png", {"Software": None}), ("pdf", {"CreationDate": None})):
-            with replacing(folder / f"{self.name}.{kind}") as path:
-                self.figure.savefig(path, format=kind, dpi=110, metadata=metadata)
+        with replacing(folder / f"{self.name}.png") as path:
+            path.write_bytes(picture := png(self.figure))
+        with replacing(folder / f"{self.name}.pdf") as path:
+            self.figure.savefig(path, format="pdf", metadata={"CreationDate": None})
         # nbval ignores pictures, so the text form carries a hash of the numbers drawn.
         digest = hashlib.sha256(numbers.encode()).hexdigest()[:12]
-        png = base64.b64encode((folder / f"{self.name}.png").read_bytes()).decode()
         return [
             {"text/markdown": markdown_text(self.caption), "text/plain": f"<figure {self.name}>"},
-            {"image/png": png, "text/plain": f"<numbers {digest}>"},
+            {"image/png": base64.b64encode(picture).decode(), "text/plain": f"<numbers {digest}>"},
         ]
 
 

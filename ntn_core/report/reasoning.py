@@ -158,3 +158,21 @@ def figure2(results: pd.DataFrame) -> Figure:
         "and the authors' mean dotted. A λ without a dot of ours is not yet run."
     )
     return Figure("figure2_weight_decay", caption, data, figure)
+
+
+def curves(results: pd.DataFrame, model: str, weight_decay: float) -> Figure:
+    runs = results[(results.model == model) & (results.weight_decay == weight_decay)]
+    labels = {"loss": "training loss", "valid_accuracy": "validation accuracy (%)"}
+    tables = [
+        pd.DataFrame(run.details.get("curve")).assign(seed=run.seed) for run in runs.itertuples()
+    ]
+    data = with_columns(pd.concat(tables), ["epoch", *labels])
+    figure, axes = style.panels(1, 2, (9, 3.2))
+    for ax, (name, label) in zip(axes, labels.items(), strict=True):
+        for _, seed in data.dropna(subset=name).groupby("seed"):
+            ax.plot(seed.epoch, seed[name], color=style.colour(model), linewidth=1)
+        ax.set(xlabel="epoch", ylabel=label)
+        if data.empty:
+            style.mark_missing(ax)
+    caption = f"Learning curves of {model} at λ = {weight_decay:g}, one line per seed."
+    return Figure("logic_curves", caption, data, figure)

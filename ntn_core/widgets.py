@@ -1,0 +1,94 @@
+"""Controls for exploring in JupyterLab. Each follows a static cell that shows the same thing."""
+
+import base64
+import html
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ntn_core import kgc, logic
+from ntn_core.report import definitions, reasoning
+from ntn_core.report.outputs import png
+
+
+def _live(render: Callable[..., list[pd.DataFrame | Figure]], **controls: Any) -> ipywidgets.VBox:
+    """Show `render` of the controls' values, again whenever one changes."""
+    output = ipywidgets.HTML()
+    output.add_class("jp-RenderedHTMLCommon")
+
+    def update(_: object = None) -> None:
+        try:
+            parts = render(**{name: control.value for name, control in controls.items()})
+            body = "".join(map(_html, parts))
+        except ValueError as error:
+            body = f"<pre>{html.escape(str(error))}</pre>"
+        output.value = f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+    for name, control in controls.items():
+        control.description = name
+        control.observe(update, "value")
+    update()
+    return ipywidgets.VBox([*controls.values(), output])
+
+
+def _html(part: pd.DataFrame | Figure) -> str:
+    if isinstance(part, pd.DataFrame):
+        return part.to_html(index=False, border=0)
+    return f'<img src="data:image/png;base64,{base64.b64encode(png(part)).decode()}">'
+
+
+def layers() -> ipywidgets.VBox:
+    """Parameter counts and slices as n, k and m move."""
+
+    def slider(value: int, most: int) -> ipywidgets.IntSlider:
+        return ipywidgets.IntSlider(value, 1, most, continuous_update=False)
+
+    return _live(
+        lambda n, k, m: [
+            definitions.parameter_counts(n, k, m).view,
+            definitions.slices(n, m).figure,
+        ],
+        n=slider(8, 100),
+        k=slider(4, 25),
+        m=slider(2, 25),
+    )
+
+
+def formulas() -> ipywidgets.VBox:
+    """Two formulas' true relation, beside the answer of a small RNTN-Diag trained on the spot."""
+    model = logic.fit(logic.generate(150_000), dimension=16, k=40, epochs=40, progress=False)
+
+    def answer(left: str, right: str) -> list[pd.DataFrame | Figure]:
+        row = {"truth table": logic.relation(left, right), "RNTN-Diag": model.predict(left, right)}
+        return [pd.DataFrame([row])]
+
+    return _live(
+        answer, left=ipywidgets.Text("not p3 and (p1 or p2)"), right=ipywidgets.Text("not p3")
+    )
+
+
+def curves(results: pd.DataFrame) -> ipywidgets.VBox:
+    """The learning curves of any model and weight decay among the logic results."""
+    return _live(
+        lambda model, decay: [reasoning.curves(results, model, decay).figure],
+        model=ipywidgets.Dropdown(options=list(results.model.unique())),
+        decay=ipywidgets.Dropdown(options=list(results.weight_decay.unique())),
+    )
+
+
+def ask(model: kgc.Model) -> ipywidgets.VBox:
+    """A trained graph's best new answers to a question."""
+    start = model.graph.name(model.graph.train[:1]).iloc[0]
+    return _live(
+        lambda name, relation, role: [
+            model.predict(relation=relation, top=5, **{role: name}).round(2)
+        ],
+        name=ipywidgets.Combobox(
+            start["head"], options=model.graph.entities[:1000], continuous_update=False
+        ),
+        role=ipywidgets.Dropdown(options=["head", "tail"]),
+        relation=ipywidgets.Dropdown(options=model.graph.relations, value=start["relation"]),
+    )
