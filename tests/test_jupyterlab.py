@@ -67,7 +67,7 @@ def test_asking_a_trained_graph(run_all):
     name.fill("<b>oter")
     name.press("Enter")
     page.get_by_text("unknown entity '<b>oter'").wait_for()
-    name.fill("otter")
+    name.fill("heron")
     name.press("Enter")
-    page.locator(".widget-html td", has_text="otter").first.wait_for()
+    page.locator(".widget-html td", has_text="heron").first.wait_for()
     assert page.locator(".widget-html tbody tr").count() == 5

@@ -16,7 +16,9 @@ from ntn_core.training import columns, seeded
 
 IMDB = Source("imdb", "ada30002e515aeb1", 22_500, sequence.load_imdb)
 RANKS = {"RNN": (1, 2, 4, 8, 16), "Shallow": (1, 2, 4, 8, 16, 64)}
-SEARCH_RANKS = {"RNN": 4, "Shallow": 2}  # About as many parameters in each.
+SMALL = {"RNN": 4, "Shallow": 2}  # About as many parameters in each.
+LARGE = 8  # Ranks from here up get a search of their own.
+Case = tuple[str, str, int]  # Family, operator and rank.
 DRAWS = ("normal", "normal, shared cores", "uniform on (0, 1)")
 
 
@@ -88,7 +90,7 @@ def _train(settings: sequence.Settings, texts: sequence.Texts) -> Result:
 
 
 def _seconds(s: sequence.Settings, size: int) -> float:
-    per_text = 6e-5 + s.rank * (4e-5 if s.model == "RNN" else 1e-6)
+    per_text = 6e-5 + s.rank * (8e-5 if s.model == "RNN" else 1e-6)
     return s.epochs * size * per_text * s.dimension / 50
 
 
@@ -125,23 +127,27 @@ def _run(study: Study, **options: Any) -> Run:
     return Run(TRAINING, settings, _generated() if study.quick else IMDB, settings.model)
 
 
+def _operator_cases() -> list[Case]:
+    return [(model, xi, rank) for model, rank in SMALL.items() for xi in sequence.OPERATORS]
+
+
 def search_runs(study: Study) -> list[Run]:
-    """The same grid of learning rates, at one size and seed, for each family and operator."""
+    """One grid of learning rates, and one seed, for every family, operator and searched size."""
     grid = product([0.03], [0.01]) if study.quick else product([0.003, 0.01], [1e-4, 1e-3, 1e-2])
+    cases = _operator_cases() + [(model, "rectifier", LARGE) for model in RANKS]
     return [
         _run(study, model=model, rank=rank, xi=xi, learning_rate=words, tensor_rate=tensor)
-        for (words, tensor), (model, rank), xi in product(
-            grid, SEARCH_RANKS.items(), sequence.OPERATORS
-        )
+        for (words, tensor), (model, xi, rank) in product(grid, cases)
     ]
 
 
-def _tuned(study: Study, cases: list[tuple[str, str, int]]) -> list[Run]:
-    """Each case at the rates that validated best, over three seeds."""
-    best = study.best(search_runs(study), "valid", by=["model", "xi"])
+def _tuned(study: Study, cases: list[Case]) -> list[Run]:
+    """Each case over three seeds, at the rates that validated best for its range of sizes."""
+    best = study.best(search_runs(study), "valid", by=["model", "xi", "rank"])
     return [
-        replace(run := best[model, xi], settings=replace(run.settings, rank=rank, seed=seed))
+        replace(run, settings=replace(run.settings, rank=rank, seed=seed))
         for model, xi, rank in cases
+        for run in [best[model, xi, LARGE if rank >= LARGE else SMALL[model]]]
         for seed in study.values("seeds", range(2 if study.quick else 3))
     ]
 
@@ -151,4 +157,4 @@ def size_runs(study: Study) -> list[Run]:
 
 
 def operator_runs(study: Study) -> list[Run]:
-    return _tuned(study, [(m, xi, r) for m, r in SEARCH_RANKS.items() for xi in sequence.OPERATORS])
+    return _tuned(study, _operator_cases())

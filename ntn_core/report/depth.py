@@ -92,13 +92,15 @@ def search(results: pd.DataFrame) -> Table:
     cells = data.valid.map("{:.1f}".format).where(data.status == "ok", data.status)
     rates = [f"{words:g} / {tensor:g}" for words, tensor in data[_RATES].to_numpy()]
     shown = data.assign(cell=cells, rates=rates).pivot(
-        index=["model", "xi"], columns="rates", values="cell"
+        index=["model", "xi", "rank"], columns="rates", values="cell"
     )
     caption = (
         "Validation accuracy in percent for each pair of learning rates (words / network), from "
-        "one seed. Each family and operator then keeps its best pair."
+        "one seed. Each row keeps its best pair, and rank 8 lends its pair to all larger ranks."
     )
-    return Table("imdb_search", caption, data, shown.rename_axis(["Model", "ξ"]).reset_index())
+    return Table(
+        "imdb_search", caption, data, shown.rename_axis(["Model", "ξ", "Rank"]).reset_index()
+    )
 
 
 def _by_size(results: pd.DataFrame) -> pd.DataFrame:
