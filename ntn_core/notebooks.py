@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import nbformat
 import papermill
+from nbclient.exceptions import DeadKernelError
 
 from ntn_core.checks import one_of
 from ntn_core.files import NOTEBOOKS, ROOT, replacing, write_text
@@ -42,7 +43,8 @@ def _own_kernel() -> Iterator[None]:
 
 def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: Any) -> None:
     """Run a notebook and write it, without clock times or progress bars, to `target`."""
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    for name in ("papermill", "asyncio"):  # On Ctrl-C they log the cell's whole traceback.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with _own_kernel():
         try:
             notebook = papermill.execute_notebook(
@@ -53,6 +55,8 @@ def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: A
             if error.ename == "KeyboardInterrupt":
                 raise KeyboardInterrupt from None
             raise ValueError(f"{source.stem} failed: {error.ename}: {error.evalue}") from None
+        except DeadKernelError:  # Also how Ctrl-C arrives, as nbclient answers it by a shutdown.
+            raise ValueError(f"{source.stem} was stopped. The same command resumes") from None
     notebook.metadata = nbformat.read(source, 4).metadata
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}

@@ -106,6 +106,6 @@ def graph_runs(study: Study) -> list[Run]:
             GRAPH, GraphTiming(str(link_prediction.MODELS[label].model), 100, epochs), source, label
         )
         for source in link_prediction.sources(study)
-        for epochs in [2 if source.name == "fb15k" else 10]
-        for label in link_prediction.KEY_MODELS
+        for epochs in [2 if source.name == "fb15k" else 8]
+        for label in (*link_prediction.KEY_MODELS, "NTN-SMD (m=1)")
     ]

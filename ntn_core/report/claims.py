@@ -178,17 +178,21 @@ def about_time(logic_timings: pd.DataFrame, graph_timings: pd.DataFrame) -> list
     }
     rows = with_columns(graph_timings, ["epoch_seconds", "epoch_seconds_std"])
 
-    def faster(model: str) -> Claim:
-        printed, differences = timing.PAPER_SPEED_UP[model], {}
+    def speed_ups(model: str, rival: str, beyond: float) -> Differences:
+        differences = {}
         for graph, group in rows.groupby("dataset", sort=False):
-            pair = group.set_index("model").loc[[_NTN, model]]
-            ratio = pair.epoch_seconds[_NTN] / pair.epoch_seconds[model]
+            pair = group.set_index("model").loc[[rival, model]]
+            ratio = pair.epoch_seconds[rival] / pair.epoch_seconds[model]
             variance = (pair.epoch_seconds_std / pair.epoch_seconds) ** 2 / (pair.repeats - 1)
             speed_up = Estimate(ratio, ratio * math.sqrt(variance.sum()), pd.notna(ratio))
-            differences[str(graph)] = speed_up - 0.8 * printed
+            differences[str(graph)] = speed_up - beyond
+        return differences
+
+    def faster(model: str) -> Claim:
+        printed = timing.PAPER_SPEED_UP[model]
         words = f"{model} trains {printed:g} times as fast as NTN (at least, to within a fifth)"
-        unit = f"times, beyond {0.8 * printed:g}"
-        return Claim("6.1", words, unit, differences, "stated, not shown")
+        differences = speed_ups(model, _NTN, least := 0.8 * printed)
+        return Claim("6.1", words, f"times, beyond {least:g}", differences, "stated, not shown")
 
     diagonal, plot = ["RNTN-Diag", "RNTN-Comp"], "its Figure 3, with no fit"
 
@@ -198,6 +202,13 @@ def about_time(logic_timings: pd.DataFrame, graph_timings: pd.DataFrame) -> list
     return [
         faster(_DIAG),
         faster(_COMP),
+        Claim(
+            "6.1",
+            "NTN-Diag costs less to train than the smallest NTN-SMD",
+            "times, beyond 1",
+            speed_ups(_DIAG, _SMD[0], 1),
+            "inferred from Table 1",
+        ),
         growth(
             "RNTN's training time grows quadratically with dimension (exponent 1.5 to 2.5)",
             {"over 1.5": power["RNTN"] - 1.5, "under 2.5": 2.5 - power["RNTN"]},

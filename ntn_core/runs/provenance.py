@@ -1,5 +1,6 @@
 """What produced a record: the machine, the libraries, the commit and a user's own code."""
 
+import dis
 import hashlib
 import inspect
 import platform
@@ -58,7 +59,8 @@ def fingerprint(layer: type) -> str:
 
     def names(code: CodeType) -> set[str]:
         inner = (names(c) for c in code.co_consts if isinstance(c, CodeType))
-        return set(code.co_names).union(*inner)
+        read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+        return read.union(*inner)
 
     def describe(thing: Any) -> Any:
         if isinstance(thing, property):

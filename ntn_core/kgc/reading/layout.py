@@ -49,8 +49,6 @@ def _roles(cells: Sequence[str]) -> list[list[int]]:
     matched = [pair for pair in _ENDS if all(_places(cells, [name]) for name in pair)]
     heads, tails = (_places(cells, names) for names in zip(*(matched or _ENDS), strict=True))
     relations = _places(cells, _RELATIONS[0]) or _places(cells, _RELATIONS[1])
-    if not relations and heads and tails and len(cells) - heads[0] == 3 == tails[0] - heads[0] + 1:
-        relations = [heads[0] + 1] if len(cells[heads[0]]) > 2 else []
     return [heads, relations, tails]
 
 
@@ -91,8 +89,8 @@ def find(
         ]
     else:
         found = _roles(cells)
-        if not any(found) and len(filled) == 3:
-            found = [[i] for i in filled]
+        if len(filled) == 3 and all(x in ([], [i]) for x, i in zip(found, filled, strict=True)):
+            found = [[i] for i in filled]  # The words that we know agree with the usual order.
     for role, places in zip(COLUMNS, found, strict=True):
         if len(places) != 1 or places[0] >= width:
             problem = "several columns" if len(places) > 1 else "no column"
@@ -138,6 +136,7 @@ def _header_row(sample: list[Row], names: list[str], header: bool | None) -> int
     )
     heads, _, tails = _roles(cells)
     half = bool(heads and tails) and len(cells[heads[0]]) > 2  # Such as source,target,weight.
+    half |= bool(_places(cells, ["relation", "predicate"]))
     return at if header or unnamed or half else None
 
 
