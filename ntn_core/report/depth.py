@@ -68,10 +68,10 @@ def rank_bounds(results: pd.DataFrame) -> Figure:
     )
     first, draws, ranks = results.iloc[0], results.draw.unique(), results["rank"].unique()
     most = math.ceil(2 * first.M ** (first["T"] // 2) / (first.M * first["T"]))
-    figure, axes = style.panels(len(draws), len(ranks), (10, 6), sharex=True, sharey=True)
+    figure, axes = style.panels(len(draws), len(ranks), (10, 6), sharex=True, sharey="row")
     for ax, (_, run) in zip(axes, results.iterrows(), strict=True):
         rows = data[(data.draw == run.draw) & (data["rank"] == run["rank"])]
-        ax.bar(rows.bound, rows.networks, width=0.9, linewidth=0, color=style.colour("NTN"))
+        ax.bar(rows.bound, rows.networks, width=0.9, linewidth=0, color=style.colour("Tensor-train"))
         ax.set(xlim=(-1, most + 1), xlabel="lower bound on width", ylabel="networks")
         ax.set_title(f"rank {run['rank']}, {run.draw}", fontsize=10)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
@@ -111,10 +111,10 @@ def accuracy(results: pd.DataFrame) -> Figure:
     data = _by_size(results)
     figure, (ax,) = style.panels(1, 1, (7, 4))
     for model, rows in data.dropna(subset="accuracy").groupby("model", sort=False):
-        shade = style.colour("NTN" if model == "RNN" else "Shallow")
+        shade = style.colour("Tensor-train" if model == "RNN" else "Shallow")
         style.band(ax, rows.parameters, rows.accuracy, rows.accuracy_std, color=shade, label=model)
         for _, row in rows.iterrows():
-            place = {"xytext": (4, 5 if model == "RNN" else -12), "textcoords": "offset points"}
+            place = {"xytext": (5, -13), "textcoords": "offset points"}
             ax.annotate(row["rank"], (row.parameters, row.accuracy), color=shade, size=9, **place)
     ax.set(xlabel="parameters of the tensor network", ylabel="test accuracy (%)", xscale="log")
     ax.legend(loc="lower right") if data.accuracy.notna().any() else style.mark_missing(ax)

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 PALETTE = sns.color_palette("colorblind")
 _COLOURS = {"NN": 7, "NTN": 3, "NTN-SMD": 4, "NTN-Diag": 0, "NTN-Comp": 2}
-_COLOURS |= {"DistMult": 9, "ComplEx": 8, "Shallow": 1}
+_COLOURS |= {"DistMult": 9, "ComplEx": 8, "Shallow": 1, "Tensor-train": 9}
 PAPER = {"linestyle": ":", "marker": "x", "linewidth": 1.2, "markersize": 5}
 OURS = {"linestyle": "-", "marker": "o", "linewidth": 1.6, "markersize": 4}
 
