@@ -45,7 +45,8 @@ def _peer(graph: kgc.Graph, name: str, triples: np.ndarray) -> tuple[Any, Any]:
         from pykeen.triples import CoreTriplesFactory
     except ImportError:
         raise ValueError("the benchmark needs its peer: pip install pykeen") from None
-    logging.getLogger("pykeen").setLevel(logging.ERROR)
+    for library in ("pykeen", "torch_max_mem"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     factory = CoreTriplesFactory(
         torch.as_tensor(triples).long(), len(graph.entities), len(graph.relations)
     )
@@ -74,7 +75,9 @@ def _peer_epoch(graph: kgc.Graph, name: str, batches: int) -> float:
         optimizer=torch.optim.Adagrad(model.parameters(), 0.1, weight_decay=1e-4, eps=1e-8),
         negative_sampler_kwargs={"num_negs_per_pos": 10},
         automatic_memory_optimization=False,
-    ).train(factory, num_epochs=1, batch_size=1000, use_tqdm=False, callbacks=Clock())
+    ).train(
+        factory, num_epochs=1, batch_size=1000, use_tqdm=False, pin_memory=False, callbacks=Clock()
+    )
     return float(np.median(np.diff(ends))) * len(graph.train) / 1000
 
 
@@ -87,20 +90,20 @@ def _diag_epoch(graph: kgc.Graph) -> tuple[float, float]:
 
 
 def _ranking(graph: kgc.Graph) -> tuple[float, float]:
-    """Milliseconds per test triple. PyKEEN gets its best of three batch sizes."""
+    """Milliseconds per test triple. PyKEEN gets its best of two batch sizes that fit a laptop."""
     peer, _ = _peer(graph, "NTN", graph.train)
     from pykeen.evaluation import RankBasedEvaluator
 
     model = kgc.fit(graph, "ntn", recipe="paper", epochs=1, **link_prediction.UNATTENDED)
     ours = min(_timed(lambda: model.evaluate(graph, progress=False)) for _ in range(2))
-    sample, facts = (torch.as_tensor(x).long() for x in (graph.test[:256], graph.facts))
+    sample, facts = (torch.as_tensor(x).long() for x in (graph.test[:32], graph.facts))
 
     def theirs(batch_size: int) -> float:
         options: dict[str, Any] = {"additional_filter_triples": [facts], "use_tqdm": False}
         evaluate = RankBasedEvaluator().evaluate
         return _timed(lambda: evaluate(peer, sample, batch_size=batch_size, **options))
 
-    return 1e3 * ours / len(graph.test), 1e3 * min(map(theirs, (16, 64, 256))) / len(sample)
+    return 1e3 * ours / len(graph.test), 1e3 * min(map(theirs, (8, 16))) / len(sample)
 
 
 def _step(corpus: logic.Corpus, model: str, backend: str) -> float:

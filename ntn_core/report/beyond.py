@@ -18,7 +18,7 @@ def leakage(results: pd.DataFrame) -> Table:
     }
     caption = (
         "Percent of test triples (h, r, t) whose reverse (t, r', h) is a training triple, for any "
-        "r' and for an r' other than r. The rest of the first column is symmetric relations."
+        "r' and for an r' other than r. The difference is symmetric relations."
     )
     return Table("reversed_triples", caption, data, view(data, headings))
 

@@ -71,7 +71,9 @@ def rank_bounds(results: pd.DataFrame) -> Figure:
     figure, axes = style.panels(len(draws), len(ranks), (10, 6), sharex=True, sharey="row")
     for ax, (_, run) in zip(axes, results.iterrows(), strict=True):
         rows = data[(data.draw == run.draw) & (data["rank"] == run["rank"])]
-        ax.bar(rows.bound, rows.networks, width=0.9, linewidth=0, color=style.colour("Tensor-train"))
+        ax.bar(
+            rows.bound, rows.networks, width=0.9, linewidth=0, color=style.colour("Tensor-train")
+        )
         ax.set(xlim=(-1, most + 1), xlabel="lower bound on width", ylabel="networks")
         ax.set_title(f"rank {run['rank']}, {run.draw}", fontsize=10)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=5))
