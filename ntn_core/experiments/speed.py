@@ -22,8 +22,10 @@ from ntn_core import kgc
 torch.set_num_threads(1)
 graph = kgc.load_graph("fb15k")
 kgc.fit(graph, "ntn", recipe="paper", epochs=1, progress=False).evaluate(graph, progress=False)
-unit = 1 if sys.platform == "darwin" else 1024
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
+if sys.platform == "linux":  # There ru_maxrss starts from the parent's peak.
+    print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
+else:
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 

@@ -103,7 +103,7 @@ def speed(benchmarks: pd.DataFrame, *grids: pd.DataFrame) -> Table:
     data["status"] = met.where(data.status == "ok", data.status)
     data = data[["benchmark", "unit", "ours", "baseline", "ratio", "target", "against", "status"]]
     headings = {"Benchmark": "benchmark", "Unit": "unit", "Ours": "ours:.3g", "Against": "against"}
-    headings |= {"Baseline": "baseline:.4g", "Ratio": "ratio:.3g", "Target": "target:g"}
+    headings |= {"Baseline": "baseline:.4g", "Ratio": "ratio:,.2f", "Target": "target:g"}
     caption = (
         "Speed. Both sides of each ratio are measured in one run. A ratio above 1 favours us. "
         + _machine(benchmarks)
