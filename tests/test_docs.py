@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import pandas as pd
 import pytest
 
 from ntn_core.files import EXAMPLES, ROOT
@@ -26,3 +27,40 @@ def test_links_lead_somewhere():
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def headlines():
+    """The rows that the README's table must have."""
+    sources = [
+        (
+            "table3_link_prediction",
+            "mrr",
+            ".3f",
+            "Filtered MRR on WN18",
+            ["NTN (k=4)", "NTN-Diag", "NTN-Comp"],
+        ),
+        (
+            "table7_logic_accuracy",
+            "average",
+            ".1f",
+            "Logic, Tests 1–12 (%)",
+            ["RNN", "RNTN", "RNTN-Diag"],
+        ),
+        (
+            "logic_generalization",
+            "average",
+            ".1f",
+            "Logic, Tests 1–12 (%)",
+            ["RNTN-Diag, learned with tied weights"],
+        ),
+    ]
+    for name, column, form, measure, models in sources:
+        table = pd.read_csv(ROOT / f"figures/{name}.csv")
+        for model in models:
+            row = table[table.model == model].iloc[0]
+            yield f"| {model} | {measure} | {row[column]:{form}} | {row[f'paper_{column}']:{form}} |"
+
+
+def test_the_readmes_figures_are_the_records():
+    table = "\n".join(headlines())
+    assert f"|---|\n{table}\n\n" in (ROOT / "README.md").read_text("utf-8")
