@@ -58,7 +58,8 @@ def headlines():
         table = pd.read_csv(ROOT / f"figures/{name}.csv")
         for model in models:
             row = table[table.model == model].iloc[0]
-            yield f"| {model} | {measure} | {row[column]:{form}} | {row[f'paper_{column}']:{form}} |"
+            ours, paper = (format(row[key], form) for key in (column, f"paper_{column}"))
+            yield f"| {model} | {measure} | {ours} | {paper} |"
 
 
 def test_the_readmes_figures_are_the_records():
