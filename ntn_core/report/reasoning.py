@@ -155,7 +155,7 @@ def figure2(results: pd.DataFrame) -> Figure:
     figure.legend(handles=handles + style.key_to_sources(), loc="outside right center", fontsize=9)
     caption = (
         "Figure 2. Accuracy against λ: our mean with a bar of one standard deviation over seeds, "
-        "and the authors' mean dotted. A λ without a dot of ours is not yet run."
+        "and the authors' mean dotted. The CSV gives each point's number of seeds."
     )
     return Figure("figure2_weight_decay", caption, data, figure)
 
