@@ -134,6 +134,14 @@ def sqrt(builder: Any, v: Any) -> Any:
     return call(builder, "llvm.sqrt.v8f32", VECTOR, v)
 
 
+@instruction(types.float32(vector))
+def total(builder: Any, v: Any) -> Any:
+    """The sum of the lanes."""
+    for half in (4, 2, 1):
+        v = builder.fadd(v, shuffle(builder, v, v, [lane ^ half for lane in range(LANES)]))
+    return builder.extract_element(v, I32(0))
+
+
 @instruction(vector(vector, types.int32))
 def first(builder: Any, v: Any, count: Any) -> Any:
     """The first `count` lanes of v, and zero in the rest."""

@@ -1,9 +1,10 @@
 """Today's way to train the same models, after Lacroix et al. 2018.
 
 Reciprocal relations, a softmax over shared negatives or all entities, N3 regularisation, Adagrad
-on the rows that a batch reads, and early stopping on the validation triples.
+on the rows that a batch reads, averaged weights, and early stopping on the validation triples.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -12,14 +13,18 @@ import torch
 from torch import Tensor
 
 from ntn_core.checks import number, whole
-from ntn_core.compiled import softmax as compiled
-from ntn_core.kgc import ranking
+from ntn_core.compiled import modern as compiled
+from ntn_core.kgc import ranking, steps
 from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.scorer import Query, Scorer
+from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
+from ntn_core.kgc.steps import Candidates
 from ntn_core.training import progress_bar
 
 _VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
+_SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
+_RECENCY = 5  # Snapshot t weighs about t to this power less one.
+_PAIRED = ("embeddings", "layer.w")  # The weights that a complex layer reads as complex.
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,19 @@ class Settings(CommonSettings):
     """Defaults that are meant to need no tuning. None is settled by the model or the graph."""
 
     k: int = 2
+    learning_rate: float = 0.3  # Of the entities.
     epochs: int = 100  # At most.
     dimension: int | None = None  # 200 for diag and distmult, else 100.
     linear: bool | None = None  # Whether to keep V. Only nn does, having nothing else.
     reciprocal: bool = True
     negatives: int = 1024  # Shared by a batch. A graph with no more entities uses them all.
+    draws: int = 16  # Negatives that carry each query's gradient; 0 for all of them.
+    averaging: bool = True  # Whether the model is a running average of the weights.
     n3: float | None = None  # Less on denser graphs; see `default_n3`.
     scale: float = 40.0  # tanh caps the scores at ± scale, and a softmax needs them wide.
     batch_size: int | None = None  # Up to 1000 queries, but at least 50 steps an epoch.
     patience: int = 5  # Epochs without a better validation MRR before stopping.
+    relation_rate: float = 0.05  # Lower, as each relation's weights meet many more triples.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,7 +53,9 @@ class Settings(CommonSettings):
                 whole(name, getattr(self, name))
         if self.n3 is not None:
             number("n3", self.n3)
-        number("scale", self.scale, positive=True)
+        whole("draws", self.draws, 0)
+        for name in ("scale", "relation_rate"):
+            number(name, getattr(self, name), positive=True)
 
     def scorer(self, entities: int, relations: int) -> Scorer:
         dimension = self.dimension or (200 if self.model in ("diag", "distmult") else 100)
@@ -64,89 +75,80 @@ def default_n3(graph: Graph) -> float:
     return max(0.005, 0.1 / (1 + (triples_per_entity / 16) ** 3))
 
 
-def softmax_loss(
-    query: Query, own: Tensor, others: Tensor, answer: Tensor, rivals: Tensor
-) -> Tensor:
-    """The summed cross-entropy of each answer's `own` score against the vectors `others`.
-
-    `answer` (B,) and `rivals` (C,) number the entities, as an answer is not its own rival.
-    """
-    scores = query.scores(others).masked_fill(answer[:, None] == rivals, -math.inf)
-    return (torch.cat([own[:, None], scores], 1).logsumexp(1) - own).sum()
-
-
 class Trainer:
-    """A step sees only the rows that its batch reads, so its cost does not grow with the graph."""
+    """A step sees only the rows that its batch reads, so its cost does not grow with the graph.
+
+    With averaging, steps move a copy of the model, and `model` follows as their running average.
+    """
 
     def __init__(self, model: Scorer, settings: Settings, n3: float, backend: str) -> None:
         self.model, self.settings, self.n3 = model, settings, n3
-        self.softmax_loss = compiled.softmax_loss if backend == "numba" else softmax_loss
+        self.moving = copy.deepcopy(model) if settings.averaging else model
+        self.steps = compiled if backend == "numba" else steps
         self.squares = {name: torch.zeros_like(p) for name, p in model.named_parameters()}
         self.rng = np.random.default_rng(settings.seed)
+        self.snapshots = 0
 
-    def epoch(self, triples: np.ndarray, rate: float, progress: bool = False) -> float:
+    def epoch(self, triples: np.ndarray, progress: bool = False, *, learn: bool = True) -> float:
         """Ask for each triple's tail and for its head. Returns the mean loss."""
         size = self.settings.batch_size or int(np.clip(len(triples) // 25, 32, 1000))
         order, total = self.rng.permutation(2 * len(triples)), 0.0
-        device = self.model.embeddings.device
-        steps = range(0, len(order), size)
-        for start in progress_bar(steps, progress, unit="step", leave=False, delay=5):
-            side, row = np.divmod(order[start : start + size], len(triples))
+        starts, device = range(0, len(order), size), self.model.embeddings.device
+        snapshots = starts[:: -math.ceil(len(starts) / _SNAPSHOTS)]
+        for start in progress_bar(starts, progress, unit="step", leave=False, delay=5):
+            side, row = np.divmod(np.sort(order[start : start + size]), len(triples))
             ids = np.stack(
                 [triples[row, 2 * side], triples[row, 1], triples[row, 2 - 2 * side], side]
             )
-            total += self.step(*torch.as_tensor(ids, device=device), rate=rate)
+            total += self.step(*torch.as_tensor(ids, device=device), learn=learn)
+            if self.settings.averaging and start in snapshots:
+                self.snapshots += 1
+                for mean, p in zip(self.model.parameters(), self.moving.parameters(), strict=True):
+                    mean.data.lerp_(p.data, _RECENCY / (self.snapshots - 1 + _RECENCY))
         return total / len(order)
 
     def step(
-        self, anchor: Tensor, relation: Tensor, answer: Tensor, side: Tensor, *, rate: float
+        self, anchor: Tensor, relation: Tensor, answer: Tensor, side: Tensor, *, learn: bool
     ) -> float:
-        model, entities, size = self.model, len(self.model.embeddings), len(anchor)
-        count = min(self.settings.negatives, entities)
+        """Train on a batch of queries, sorted by `side`."""
+        model, s = self.moving, self.settings
+        entities, size = len(model.embeddings), len(anchor)
+        count = min(s.negatives, entities)
         rivals = torch.as_tensor(self.rng.choice(entities, count, replace=False)).to(anchor)
-        group = 2 * relation + side if model.reciprocal else relation
+        phases = torch.as_tensor(self.rng.random(size), device=anchor.device)
+
+        # From here on, entities and groups of weights are numbered among those of the batch.
         read, local = torch.cat([anchor, answer, rivals]).unique(return_inverse=True)
+        anchor, answer, rivals = local.split([size, size, count])
+        group = 2 * relation + side if model.reciprocal else relation
         groups, group, uses = group.unique(return_inverse=True, return_counts=True)
         rows = {name: read if name == "embeddings" else groups for name in self.squares}
         weights = {
             name: p.detach().index_select(0, rows[name]).requires_grad_()
             for name, p in model.named_parameters()
         }
-        vectors = weights["embeddings"].index_select(0, local)
-        anchors, answers, others = vectors.split([size, size, count])
-
+        vectors, loss = weights["embeddings"], 0.0
         offset = math.log(entities / count)  # Each rival stands for this many entities.
-        loss = vectors.new_zeros(())
-        parts: list[slice | Tensor] = [slice(None)] if model.reciprocal else [side == 0, side == 1]
-        for fixed, part in enumerate(parts):
-            query = torch.func.functional_call(model, weights, (anchors[part], group[part], fixed))
-            own = query.scores(answers[part].unsqueeze(1))[:, 0] - offset
-            loss = loss + self.softmax_loss(query, own, others, answer[part], rivals)
-        penalty = self._cubes(vectors[: 2 * size]).sum()
-        for name, w in weights.items():
-            if name not in ("embeddings", "u", "layer.b"):
-                penalty = penalty + (uses * self._cubes(w, name == "layer.w")).sum() / model.layer.k
-        (loss + self.n3 * penalty).backward()
+        tails = size if model.reciprocal else int((side == 0).sum())
+        for fixed, part in enumerate([slice(tails), slice(tails, size)]):
+            if len(anchor[part]):
+                inputs = vectors.index_select(0, anchor[part]), group[part], fixed
+                query = torch.func.functional_call(model, weights, inputs)
+                chosen = Candidates(answer[part], rivals, offset, s.draws, phases[part])
+                (value := self.steps.softmax_loss(query, vectors, chosen)).backward()
+                loss += value.item()
 
-        with torch.no_grad():
-            for name, parameter in model.named_parameters():
-                if (gradient := weights[name].grad) is not None:
-                    squares = (
-                        self.squares[name].index_select(0, rows[name]).addcmul_(gradient, gradient)
-                    )
-                    self.squares[name].index_copy_(0, rows[name], squares)
-                    moved = weights[name].addcdiv_(
-                        gradient, squares.sqrt_().add_(1e-10), value=-rate
-                    )
-                    parameter.index_copy_(0, rows[name], moved)
-        return loss.item()
-
-    def _cubes(self, x: Tensor, paired: bool = True) -> Tensor:
-        """Σ|x|³ of each row, taking a complex number's modulus."""
-        squares = x * x
-        if paired and self.model.layer.numbers_per_dimension == 2:
-            squares = squares.unflatten(-1, (2, -1)).sum(-2)
-        return (squares * (squares + 1e-20).sqrt()).flatten(1).sum(1)
+        # N3 charges each query for its two entities and for its relation's mean slice.
+        mentions = local[: 2 * size].bincount(minlength=len(read))
+        charged = {"embeddings": mentions, "u": 0 * uses, "layer.b": 0 * uses}
+        for name, p in model.named_parameters():
+            if (gradient := weights[name].grad) is not None:
+                n3 = self.n3 * charged.get(name, uses / model.layer.k).to(p)
+                parts = model.layer.numbers_per_dimension if name in _PAIRED else 1
+                rate = learn * (s.learning_rate if name == "embeddings" else s.relation_rate)
+                squares = self.squares[name]
+                self.steps.descend(p.data, squares, rows[name], gradient, n3, parts, rate)
+        return loss
 
 
 def train(
@@ -176,11 +178,12 @@ def train(
                 validate()
             # Adagrad's first steps are its largest, and would undo the training. So estimate
             # the sums that it had reached from a pass that moves nothing.
-            trainer.epoch(graph.train, 0.0, progress)
+            trainer.epoch(graph.train, progress, learn=False)
             for squares in trainer.squares.values():
                 squares *= trained
+            trainer.snapshots *= trained
         for _ in range(settings.epochs):
-            row = {"loss": trainer.epoch(graph.train, settings.learning_rate, progress)}
+            row = {"loss": trainer.epoch(graph.train, progress)}
             if len(sample) and math.isfinite(row["loss"]):
                 row["valid_mrr"] = validate()
             yield row

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from ntn_core import NTNDiag, PairLayer, kgc
-from ntn_core.kgc import modern, paper
+from ntn_core.compiled import modern as compiled
+from ntn_core.kgc import modern, paper, steps
+from ntn_core.kgc.scorer import Query
 from ntn_core.training import seeded
 
 MODELS = [{"model": name} for name in ("nn", "ntn", "diag", "comp", "distmult", "complex")]
@@ -70,21 +72,51 @@ def test_the_papers_loss_is_a_summed_hinge_and_entities_end_at_unit_length(graph
 
 
 @every_model
-@pytest.mark.parametrize("shape", [{"negatives": 13}, {"reciprocal": False, "linear": True}])
+@pytest.mark.parametrize(
+    "shape", [{"negatives": 13, "draws": 3}, {"reciprocal": False, "linear": True, "draws": 0}]
+)
 def test_both_backends_of_the_modern_recipe_take_the_same_steps(graph, options, shape):
-    settings = modern.Settings(**options, **shape, dimension=6, scale=1)
+    rates = {"learning_rate": 0.02, "relation_rate": 0.01}
+    settings = modern.Settings(**options, **shape, **rates, dimension=6, scale=1)
     start = scorer(graph, settings)
     models = [copy.deepcopy(start), copy.deepcopy(start).double()]
     losses = [
-        modern.Trainer(model, settings, 0.05, backend).epoch(graph.train[:70], 0.02)
+        modern.Trainer(model, settings, 0.05, backend).epoch(graph.train[:70])
         for model, backend in zip(models, ("numba", "torch"), strict=True)
     ]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     assert_same_change(start, *models)
 
 
+@pytest.mark.parametrize("softmax_loss", [steps.softmax_loss, compiled.softmax_loss])
+def test_the_drawn_gradient_averages_to_the_exact_one(softmax_loss):
+    query = Query(torch.randn(5, 2, 8), torch.randn(5, 2), torch.randn(5, 2))
+    vectors = torch.randn(30, 8, requires_grad=True)
+
+    def gradient(draws, phase):
+        rivals, phases = torch.arange(3, 30), torch.full([5], phase)
+        chosen = steps.Candidates(torch.arange(5), rivals, 0.5, draws, phases)
+        return torch.autograd.grad(softmax_loss(query, vectors, chosen), vectors)[0]
+
+    exact, drawn = gradient(0, 0), torch.stack([gradient(4, (i + 0.5) / 400) for i in range(400)])
+    assert (drawn[0] - exact).norm() > 0.1 * exact.norm()
+    assert (drawn.mean(0) - exact).norm() < 0.01 * exact.norm()
+
+
+def test_the_model_is_a_weighted_average_of_the_steps(graph):
+    settings = modern.Settings(dimension=4, batch_size=20)
+    trainer = modern.Trainer(scorer(graph, settings), settings, 0.05, "numba")
+    seen = []
+    for _ in range(3):  # Of one step each.
+        trainer.epoch(graph.train[:10])
+        seen.append(trainer.moving.embeddings.detach().clone())
+    expected = (seen[0] + 5 * seen[1] + 15 * seen[2]) / 21
+    torch.testing.assert_close(trainer.model.embeddings.detach(), expected)
+
+
 def test_a_modern_step_is_dense_adagrad_on_complex_n3(graph):
-    settings = modern.Settings("complex", dimension=4, batch_size=20)
+    options = {"draws": 0, "averaging": False, "learning_rate": 0.1, "relation_rate": 0.1}
+    settings = modern.Settings("complex", dimension=4, batch_size=20, **options)
     start, triples = scorer(graph, settings), graph.train[:10]
     ours, plain = copy.deepcopy(start), copy.deepcopy(start)
     trainer = modern.Trainer(ours, settings, 0.3, "torch")
@@ -93,7 +125,7 @@ def test_a_modern_step_is_dense_adagrad_on_complex_n3(graph):
         np.r_[triples * [1, 2, 1], triples[:, ::-1] * [1, 2, 1] + [0, 1, 0]]
     ).T
     for _ in range(3):
-        trainer.epoch(triples, 0.1)
+        trainer.epoch(triples)
         E, w = (torch.complex(*x.chunk(2, -1)) for x in (plain.embeddings, plain.layer.w[:, 0]))
         loss = torch.nn.functional.cross_entropy((E[h] * w[r] @ E.conj().T).real, t)
         optimizer.zero_grad()
