@@ -96,6 +96,8 @@ def parse(text: str) -> Formula:
         return formula
 
     result = expression(0)
+    if len(words) > MAX_DEPTH and max(depth for depth, _ in _nodes(result)) > MAX_DEPTH:
+        fail(f"more than {MAX_DEPTH} levels of nesting")  # A chain deepens its first operand too.
     take("end", "'and', 'or' or the end")
     return result
 
@@ -120,22 +122,25 @@ def show(formula: Formula, *, brackets: bool = False) -> str:
     return f"( {left} ( {connective} {right} ) )" if brackets else f"{left} {connective} {right}"
 
 
-def _nodes(formula: Formula) -> Iterator[Formula]:
-    stack = [formula]
+def _nodes(formula: Formula) -> Iterator[tuple[int, Formula]]:
+    """Every subformula, with its depth."""
+    stack = [(0, formula)]
     while stack:
-        yield (node := stack.pop())
+        depth, node = stack.pop()
+        yield depth, node
         if not isinstance(node, str):
-            stack += [node.operand] if isinstance(node, Not) else [node.left, node.right]
+            children = [node.operand] if isinstance(node, Not) else [node.left, node.right]
+            stack += [(depth + 1, child) for child in children]
 
 
 def variables(*formulas: Formula) -> list[str]:
     """The variables of the formulas, sorted."""
-    return sorted({node for f in formulas for node in _nodes(f) if isinstance(node, str)})
+    return sorted({node for f in formulas for _, node in _nodes(f) if isinstance(node, str)})
 
 
 def operators(formula: Formula) -> int:
     """The paper's size of a formula: its connectives, counting `not`."""
-    return sum(not isinstance(node, str) for node in _nodes(formula))
+    return sum(not isinstance(node, str) for _, node in _nodes(formula))
 
 
 def truth_tables(formulas: Sequence[Formula]) -> tuple[list[int], int]:

@@ -37,7 +37,8 @@ def test_parsing(text, expected):
 @pytest.mark.parametrize(
     ("text", "position"),
     [("", 0), ("p1 and", 6), ("(p1 or p2", 9), ("p1 p2", 3), ("p1 -> p2", 3), ("p1 or )", 6),
-     ("( 1 ( xor 2 ) )", 4), ("or p1", 0), ("(" * 999, 201), ("p and " * 999, 1206)],
+     ("( 1 ( xor 2 ) )", 4), ("or p1", 0), ("(" * 999, 201), ("p and " * 999, 1206),
+     ("(" * 9 + "p" + ("&p" * 150 + ")") * 9, 2719)],
 )  # fmt: skip
 def test_errors_point_at_the_position(text, position):
     with pytest.raises(logic.FormulaError, match=f"column {position + 1}") as caught:
