@@ -79,6 +79,7 @@ class Graph:
         return np.stack(list(columns), 1)
 
     def split(self, name: str) -> np.ndarray:
+        """The rows of "train", "valid" or "test"."""
         return getattr(self, one_of("split", name, SPLITS))
 
     def triples(self, split: str = "train") -> pd.DataFrame:

@@ -13,6 +13,7 @@ from ntn_core.checks import DivergedError, one_of, whole
 from ntn_core.kgc import modern, paper, ranking
 from ntn_core.kgc.graph import SPLITS, Graph
 from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
+from ntn_core.kgc.splitting import overlap
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,6 +35,7 @@ class Model(nn.Module):
 
     @property
     def recipe(self) -> str:
+        """Either "modern" or "paper"."""
         return next(name for name, kind in RECIPES.items() if isinstance(self.settings, kind))
 
     def score(self, triples: Triples, predict: str = "tail") -> np.ndarray:
@@ -105,9 +107,8 @@ class Model(nn.Module):
         if not isinstance(graph, Graph):
             asked = self._numbered(read_triples(graph), skip_unknown)
             facts = np.concatenate([own.facts, asked])
-            seen = pd.DataFrame(np.concatenate([own.train, asked])).duplicated()[len(own.train) :]
-            if seen.any():
-                message = f"{seen.sum():,} of these {len(asked):,} triples were trained on"
+            if seen := overlap(own.train, asked):
+                message = f"{seen:,} of these {len(asked):,} triples were trained on"
                 warnings.warn(f"{message}, which flatters the metrics", stacklevel=3)
         elif (graph.entities, graph.relations) == (own.entities, own.relations):
             asked, facts = graph.split(split), graph.facts

@@ -17,6 +17,11 @@ def in_order(triples: np.ndarray) -> np.ndarray:
     return triples[np.lexsort(triples.T[::-1])]
 
 
+def overlap(a: np.ndarray, b: np.ndarray) -> int:
+    """How many of the triples b are also in a."""
+    return int(pd.MultiIndex.from_arrays(b.T).isin(pd.MultiIndex.from_arrays(a.T)).sum())
+
+
 def hold_out(
     triples: np.ndarray, sizes: dict[str, float | None], seed: int
 ) -> dict[str, np.ndarray]:
@@ -62,7 +67,7 @@ def report_leaks(
 ) -> None:
     """Warn of splits that overlap, and of names that only held-out triples have."""
     for a, b in combinations(splits, 2):
-        if shared := pd.DataFrame(np.concatenate([splits[a], splits[b]])).duplicated().sum():
+        if shared := overlap(splits[a], splits[b]):
             message = f"the splits overlap: {shared:,} {b} triple(s) are also in {a}"
             warnings.warn(f"{message}, which flatters the {b} metrics", stacklevel=3)
     train = splits["train"]

@@ -15,6 +15,7 @@ from ntn_core.kgc import modern, paper, storage
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.model import RECIPES, Model, Settings
 from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.splitting import overlap
 from ntn_core.training import (
     ModelChoice,
     check_loss,
@@ -176,10 +177,8 @@ def _continue(model: Model, start: Model) -> None:
         source, target = (w[name].unflatten(0, (-1, copies)) for w in (old, new))
         target[found >= 0] = source.to(target)[found[found >= 0]]
     model.history = list(start.history)
-    both = np.concatenate(
-        [model.graph.number(start.graph.triples()), model.graph.valid, model.graph.test]
-    )
-    if leaked := pd.DataFrame(both).duplicated()[len(start.graph.train) :].sum():
+    held_out = np.concatenate([model.graph.valid, model.graph.test])
+    if leaked := overlap(model.graph.number(start.graph.triples()), held_out):
         message = f"{leaked:,} held-out triples were trained on by the starting model"
         warnings.warn(f"{message}, which flatters the metrics", stacklevel=3)
 
