@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 from ntn_core import verification
+from ntn_core.cli import app
 from ntn_core.experiments import link_prediction
 from ntn_core.study import Study
 
@@ -30,13 +32,16 @@ def test_the_allowance_is_the_rows_spread_or_the_floor():
     assert (single.allowed, noisy.allowed) == (0.03, pytest.approx(0.3))
 
 
-def test_a_wrong_record_is_found_out(tmp_path):
+def test_a_wrong_record_is_found_out(tmp_path, monkeypatch):
     study = Study("quick", out=tmp_path, models="diag", seeds=0)
     mrr = study.results(runs := link_prediction.runs(study)).mrr
     true = verification.Check(runs, "mrr", mrr[0], mrr, 0.5)
     results = verification.verify([true, replace(true, recorded=mrr[0] + 0.04)])
     assert results.agrees.tolist() == [True, False]
     assert results.fresh.tolist() == [mrr[0]] * 2
+    monkeypatch.setattr(verification, "sample_checks", lambda *_: [replace(true, recorded=2.0)])
+    result = CliRunner().invoke(app, ["verify", "--sample", "1"])
+    assert (result.exit_code, result.stdout.split()[-1]) == (1, "False")
 
 
 @pytest.mark.real_data
