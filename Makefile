@@ -3,7 +3,7 @@ PYTHON ?= python3
 PROFILE ?= quick
 BIN := .venv/bin
 
-.PHONY: reproduce test install lint lab figures benchmark
+.PHONY: reproduce test install lint lab figures docs benchmark
 
 reproduce: install
 	$(BIN)/python -m ntn_core reproduce --profile $(PROFILE) --retrain
@@ -22,6 +22,9 @@ lab: install
 
 figures: install
 	$(BIN)/python -m ntn_core figures
+
+docs: install
+	$(BIN)/python scripts/api_reference.py > docs/api.md
 
 benchmark: install
 	$(BIN)/python -m ntn_core benchmark

@@ -15,6 +15,8 @@ AND, OR, COMPARE = range(3)
 
 
 class Example(NamedTuple):
+    """Two formulas, and their relation as one of `RELATIONS`."""
+
     label: str
     left: Formula
     right: Formula

@@ -19,6 +19,8 @@ FAMILIES: dict[str, type[Network]] = {"RNN": RNN, "Shallow": Shallow}
 
 @dataclass(frozen=True)
 class Settings:
+    """`model` is "RNN" or "Shallow", and `xi` an `Operator` or its name."""
+
     model: str = "RNN"
     rank: int = 8
     xi: str | Operator = "rectifier"
