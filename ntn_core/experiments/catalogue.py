@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ntn_core.checks import one_of
-from ntn_core.experiments import beyond, depth, link_prediction, reasoning, speed, timing
+from ntn_core.experiments import beyond, depth, link_prediction, modern, reasoning, speed, timing
 from ntn_core.runs import Run
 from ntn_core.study import Study
 
@@ -14,6 +14,8 @@ EXPERIMENTS: dict[str, Sequence[Callable[[Study], list[Run]]]] = {
     "theorems": [depth.theorem_runs, depth.rank_runs],
     "imdb": [depth.search_runs, depth.size_runs, depth.operator_runs],
     "beyond": [beyond.leakage_runs, beyond.exact_runs, beyond.search_runs, beyond.tied_runs],
+    "modern": [modern.search_runs, modern.final_runs, modern.ablation_runs, modern.dense_runs],
+    "scaling": [modern.scaling_runs],
     "timing": [timing.logic_runs, timing.graph_runs],
     "speed": [lambda _: speed.runs()],
 }

@@ -1,8 +1,6 @@
 """The speed benchmark: each ratio's two sides are measured in one run, on one thread."""
 
 import logging
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,20 +11,9 @@ import torch
 
 from ntn_core import kgc, logic
 from ntn_core.experiments import link_prediction, reasoning
+from ntn_core.experiments.memory import in_fresh_process, peak_gigabytes
 from ntn_core.experiments.timing import epoch_seconds, step_seconds
 from ntn_core.runs import Result, Run, Task
-
-_PEAK_MEMORY = """
-import resource, sys, torch
-from ntn_core import kgc
-torch.set_num_threads(1)
-graph = kgc.load_graph("fb15k")
-kgc.fit(graph, "ntn", recipe="paper", epochs=1, progress=False).evaluate(graph, progress=False)
-if sys.platform == "linux":  # There ru_maxrss starts from the parent's peak.
-    print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-else:
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-"""
 
 
 @dataclass(frozen=True)
@@ -140,10 +127,15 @@ def _rntn_rate(corpus: logic.Corpus) -> tuple[float, float]:
     return operations / 200 / _step(corpus, "ntn", "numba") / 1e9, 2 * 1024**3 / fastest / 1e9
 
 
+def _peak_of_training() -> float:
+    graph = kgc.load_graph("fb15k")
+    kgc.fit(graph, "ntn", recipe="paper", epochs=1, progress=False).evaluate(graph, progress=False)
+    return peak_gigabytes()
+
+
 def _memory(_: kgc.Graph) -> tuple[float, float]:
     """Peak GB of a fresh process that loads, trains for an epoch and evaluates; and the limit."""
-    command = [sys.executable, "-c", _PEAK_MEMORY]
-    return int(subprocess.run(command, capture_output=True, check=True).stdout) / 1e9, 2.0
+    return in_fresh_process(_peak_of_training), 2.0
 
 
 _WN18, _FB15K = link_prediction.GRAPHS["wn18"], link_prediction.GRAPHS["fb15k"]

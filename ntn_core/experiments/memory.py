@@ -1,0 +1,26 @@
+"""Peak memory, which only a fresh process can measure."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from joblib.externals.loky import ProcessPoolExecutor
+
+T = TypeVar("T")
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held so far."""
+    if sys.platform == "linux":  # There ru_maxrss starts from the parent's peak.
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024e-9
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
+    """Call `function` in a new process, on one thread."""
+    with ProcessPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        return pool.submit(function, *arguments).result()
