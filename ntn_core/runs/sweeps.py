@@ -20,6 +20,7 @@ from ntn_core.runs.records import Record, RecordError, Result, Run, Task
 from ntn_core.training import progress_bar
 
 _ATTEMPTS = 3  # For a run whose worker dies.
+_SHORT = 20  # Seconds of work that would not repay starting the workers.
 
 
 class SweepError(ValueError):
@@ -36,13 +37,15 @@ def sweep(
 ) -> None:
     """Write a record into `folder` for each run that has none there or in `also`.
 
-    Runs go to `workers` local processes (by default one per core), or to the Dask cluster at
-    `scheduler`. Timings follow, one by one in this process. Only this process writes files.
+    Runs go to `workers` local processes or to the Dask cluster at `scheduler`. The default is one
+    worker per core, or just this process for a short sweep. Timings follow, one by one in this
+    process, which is also the only one to write files.
     """
-    workers = cpu_count() if workers is None else whole("workers", workers)
+    workers = workers if workers is None else whole("workers", workers)
     unique = {run.key: run for run in runs}.values()
     missing = [run for run in unique if not _has_record(run, folder, also)]
     data = {source: _load(source) for source in dict.fromkeys(run.source for run in missing)}
+    workers = workers or (cpu_count() if sum(run.seconds for run in missing) > _SHORT else 1)
     failures: list[str] = []
     for timing in (False, True):
         if batch := [run for run in missing if run.task.timing == timing]:
