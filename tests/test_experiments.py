@@ -3,7 +3,16 @@
 import pytest
 
 from ntn_core import kgc, logic, sequence
-from ntn_core.experiments import beyond, catalogue, depth, link_prediction, reasoning, speed, timing
+from ntn_core.experiments import (
+    beyond,
+    catalogue,
+    depth,
+    link_prediction,
+    modern,
+    reasoning,
+    speed,
+    timing,
+)
 from ntn_core.files import RUNS
 from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, records, sweep
 from ntn_core.study import Study
@@ -16,6 +25,7 @@ SOURCES = {
 }
 TINY = {
     "kgc": (link_prediction.TRAINING, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
+    "modern": (modern.TRAINING, kgc.modern.Settings(dimension=4, epochs=3, draws=0), "graph"),
     "graph_statistics": (link_prediction.STATISTICS, NoSettings(), "graph"),
     "logic": (reasoning.TRAINING, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
     "logic_statistics": (reasoning.STATISTICS, NoSettings(), "pairs"),
@@ -31,6 +41,7 @@ PINNED = {
     "exact_logic": ("61f8bba04e5f", 2800.0),
     "leakage": ("05acddb0a726", 100.0),
     "kgc": ("90674a4f0664", 28.51446),
+    "modern": ("dd1b991d15f7", 10.11585),
     "graph_statistics": ("0cc23d8678a5", 671.08235),
     "logic": ("d56b608ed0d2", 44.8528),
     "logic_statistics": ("a10d70b0bf05", 1968.8728),
@@ -56,10 +67,23 @@ def test_each_task_keeps_its_key_and_its_result(name, tmp_path):
     assert tiny(name, tmp_path) == (key, pytest.approx(value, rel=2e-4))
 
 
+def test_an_ntn_comp_without_tanh_is_a_complex(graph):
+    model = kgc.fit(graph, dimension=4, epochs=0, scale=1)
+    twin, ours = kgc.fit(graph, "complex", dimension=4, epochs=0), model.scorer
+    for parameter in ours.parameters():
+        parameter.data.normal_()
+    twin.scorer.embeddings.data = ours.embeddings.data
+    twin.scorer.layer.w.data = ours.u.data.unsqueeze(1) @ ours.layer.w.data
+    expected = twin.ranks()["rank"]
+    assert (model.ranks()["rank"] == expected).mean() < 0.9
+    with ours.register_forward_hook(modern.without_tanh):
+        assert (model.ranks()["rank"] == expected).mean() > 0.99
+
+
 def test_every_committed_record_is_whole_small_and_in_use():
     study, paths = Study("paper"), list(RUNS.glob("*/*.json"))
     planned = {run.key for run in catalogue.planned(study)}
-    timings = {task.name for task in (timing.LOGIC, timing.GRAPH, speed.SPEED)}
+    timings = {task.name for task in (timing.LOGIC, timing.GRAPH, speed.SPEED, modern.SCALING)}
     assert paths
     for path in paths:
         record = records.read(path)
