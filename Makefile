@@ -9,8 +9,8 @@ reproduce: install
 	$(BIN)/python -m ntn_core reproduce --profile $(PROFILE) --retrain
 
 test: install
-	$(BIN)/python -m pytest
-	$(BIN)/python -m pytest --nbval --nbval-current-env notebooks
+	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --nbval --nbval-current-env notebooks
 
 lint: install
 	$(BIN)/python -m ruff check .

@@ -21,6 +21,7 @@ dependencies:
   - pooch
   - psutil
   - pytest
+  - pytest-xdist
   - safetensors
   - seaborn-base
   - threadpoolctl

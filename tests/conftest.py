@@ -14,6 +14,11 @@ torch.set_num_threads(1)
 os.environ["NTN_PROGRESS"] = "0"
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest file first, so that a second worker does the others meanwhile."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_data") and not os.environ.get("NTN_DATA_DIR"):
         pytest.skip("set NTN_DATA_DIR to test on the real data")
