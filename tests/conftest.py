@@ -48,3 +48,8 @@ def ntn():
         return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of test ids: gzip's and zip's hold the time, and workers must agree on ids."""
+    return argname if isinstance(val, bytes) else None
