@@ -52,7 +52,7 @@ LEAKAGE = Task("leakage", 1, _leakage, lambda *_: 1)
 
 
 def leakage_runs(study: Study) -> list[Run]:
-    sources = [link_prediction.family()] if study.quick else link_prediction.GRAPHS.values()
+    sources = link_prediction.sources(study, link_prediction.GRAPHS)
     return [Run(LEAKAGE, NoSettings(), source, "leakage") for source in sources]
 
 

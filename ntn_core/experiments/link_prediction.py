@@ -1,5 +1,6 @@
 """The runs behind Tables 2 and 3."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -73,8 +74,9 @@ def family() -> Source:
     return Source.of("family", kgc.load_graph("family"))
 
 
-def sources(study: Study) -> list[Source]:
-    return [family()] if study.quick else [GRAPHS["wn18"], GRAPHS["fb15k"]]
+def sources(study: Study, names: Iterable[str] = ("wn18", "fb15k")) -> list[Source]:
+    """The named graphs, by default the paper's. The quick profile has its own."""
+    return [family()] if study.quick else [GRAPHS[name] for name in names]
 
 
 def statistics(study: Study) -> list[Run]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ntn_core import kgc
 from ntn_core.experiments import link_prediction
@@ -28,6 +27,12 @@ SEARCHES = {  # The N3 weights to try, the epochs of a try, and the most epochs 
     "wn18rr": ((0.05, 0.1, 0.2), 12, 40),
     "fb15k-237": ((0.025, 0.05, 0.1), 8, 25),
     "family": ((0.02, 0.1), 4, 8),
+}
+SECOND_ROUND = {  # kbc's N3 weights, and the most epochs; FB15k's must fit in 45 core-minutes.
+    "wn18": (0.05, 25),
+    "fb15k": (0.00075, 22),
+    "wn18rr": (0.1, 40),
+    "fb15k-237": (0.05, 25),
 }
 ABLATIONS: dict[str, dict[str, Any]] = {
     "The whole recipe": {},
@@ -54,8 +59,8 @@ class RandomGraph:
 
 def without_tanh(_: object, __: object, query: Query) -> Query:
     """A forward hook that makes a scorer's score uᵀ(A e + c)."""
-    u = torch.ones_like(query.c) if query.u is None else query.u
-    return Query(u.unsqueeze(1) @ query.A, (u * query.c).sum(1, keepdim=True), None)
+    A, c, u = query
+    return query if u is None else Query(u.unsqueeze(1) @ A, (u * c).sum(1, keepdim=True), None)
 
 
 def _train(settings: Settings, graph: kgc.Graph) -> Result:
@@ -113,7 +118,7 @@ def search_runs(study: Study) -> list[Run]:
     small = {"dimension": 16} if study.quick else {}
     return [
         Run(TRAINING, study.adjust(Settings(n3=n3), epochs=epochs, **small), source, "NTN-Comp")
-        for source in ([link_prediction.family()] if study.quick else GRAPHS.values())
+        for source in link_prediction.sources(study, GRAPHS)
         for weights, epochs, _ in [SEARCHES[source.name]]
         for n3 in weights
     ]
@@ -132,6 +137,16 @@ def final_runs(study: Study) -> list[Run]:
         for label, model in MODELS.items()
         for name, run in searched.items()
         for settings in [study.adjust(run.settings, epochs=SEARCHES[name][2])]
+        for seed in study.values("seeds", [0])
+    ]
+
+
+def second_runs(study: Study) -> list[Run]:
+    """NTN-Comp again, a step nearer to kbc: with its N3 weights, and four times the negatives."""
+    return [
+        Run(TRAINING, replace(settings, seed=seed), GRAPHS[name], "NTN-Comp, second round")
+        for name, (n3, epochs) in ({} if study.quick else SECOND_ROUND).items()
+        for settings in [study.adjust(Settings(n3=n3, negatives=4096), epochs=epochs)]
         for seed in study.values("seeds", [0])
     ]
 
