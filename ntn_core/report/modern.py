@@ -28,26 +28,29 @@ def _by_graph(data: pd.DataFrame) -> pd.DataFrame:
 
 
 def link_prediction(results: pd.DataFrame) -> Table:
-    metrics = [*METRICS, "epochs_run", "core_minutes"]
+    metrics = [*METRICS, "valid_mrr", "epochs_run", "core_minutes"]
     ours = over_seeds(_with_cost(results), _ROWS, metrics)
     paper = published("table3")[[*_ROWS, *METRICS]]
     peers = published("records").query("system == 'kbc'").set_index("dataset").mrr
     data = _by_graph(beside_paper(ours, paper, _ROWS))
     data["kbc_mrr"] = data.dataset.map(peers)
     headings = dict(list(HEADINGS.items())[:-2])
-    headings |= {"kbc's MRR": "kbc_mrr:.2f", "Epochs": "epochs_run:.0f"}
-    headings |= {"Core-minutes": "core_minutes:.1f", "Seeds": "seeds", "Status": "status"}
+    headings |= {"kbc's MRR": "kbc_mrr:.2f", "Validation MRR": "valid_mrr:.3f"}
+    headings |= {"Epochs": "epochs_run:.0f", "Core-minutes": "core_minutes:.1f"}
+    headings |= {"Seeds": "seeds", "Status": "status"}
     caption = (
         "The modern recipe on the test triples, with the same numbers per entity for each model. "
         "Brackets hold the paper's Table 3. kbc's is the published MRR of ComplEx-N3 at 200 "
-        "numbers per entity (Lacroix et al. 2018)."
+        "numbers per entity (Lacroix et al. 2018). The second round has 4,096 negatives and kbc's "
+        "N3 weights, so only the other rows compare the models."
     )
     return Table("modern_link_prediction", caption, data, view(data, headings, ["mrr"]))
 
 
 def without_tanh(results: pd.DataFrame) -> Table:
     data = over_seeds(results[results.model != "ComplEx"], _ROWS, ["mrr", "linear_mrr"])
-    twin = data.model.map({"NTN-Comp": "ComplEx in disguise", "NTN-Diag": "DistMult in disguise"})
+    data = _by_graph(data)
+    twin = data.model.map(lambda name: f"{'DistMult' if 'Diag' in name else 'ComplEx'} in disguise")
     data["change"] = data.linear_mrr - data.mrr
     data["finding"] = twin.where(data.change > -_DISGUISED, "tanh matters")
     data["finding"] = data.finding.where(data.change.notna(), data.status)
@@ -68,7 +71,8 @@ def curves(results: pd.DataFrame) -> Figure:
         done = runs[runs.status == "ok"].drop_duplicates("model")
         for run in done.itertuples():
             mrr = pd.Series(run.details["curve"]["valid_mrr"]).rename(lambda i: i + 1)
-            ax.plot(mrr, color=style.colour(run.model), label=run.model)
+            line = "--" if "second round" in run.model else "-"
+            ax.plot(mrr, line, color=style.colour(run.model), label=run.model)
             rows += [(dataset, run.model, *point) for point in mrr.items()]
         ax.set(title=dataset, xlabel="epoch", ylabel="validation MRR")
         ax.legend(fontsize=8) if len(done) else style.mark_missing(ax)
