@@ -1,6 +1,7 @@
 """If one of these fails after a change to the mathematics, raise that task's version."""
 
 import pytest
+import torch
 
 from ntn_core import kgc, logic, sequence
 from ntn_core.experiments import (
@@ -78,6 +79,15 @@ def test_an_ntn_comp_without_tanh_is_a_complex(graph):
     assert (model.ranks()["rank"] == expected).mean() < 0.9
     with ours.register_forward_hook(modern.without_tanh):
         assert (model.ranks()["rank"] == expected).mean() > 0.99
+
+
+def test_the_slices_grow_into_near_copies_as_the_notebook_says(graph):
+    def likeness(epochs):
+        slices = kgc.fit(graph, dimension=16, epochs=epochs).scorer.layer.w
+        return torch.cosine_similarity(*slices.unbind(1), dim=-1).mean()
+
+    assert likeness(0) < 0.2
+    assert likeness(8) > 0.99
 
 
 def test_every_committed_record_is_whole_small_and_in_use():
