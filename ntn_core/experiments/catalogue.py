@@ -19,6 +19,7 @@ EXPERIMENTS: dict[str, Sequence[Callable[[Study], list[Run]]]] = {
         modern.final_runs,
         modern.second_runs,
         modern.ablation_runs,
+        modern.third_runs,
         modern.dense_runs,
     ],
     "scaling": [modern.scaling_runs],

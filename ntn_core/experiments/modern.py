@@ -151,6 +151,18 @@ def second_runs(study: Study) -> list[Run]:
     ]
 
 
+def third_runs(study: Study) -> list[Run]:
+    """Each graph's better round again with V, the one ablation that clearly validates higher."""
+    if study.quick:
+        return []
+    rounds = [run for run in final_runs(study) + second_runs(study) if run.settings.model == "comp"]
+    return [
+        Run(TRAINING, replace(run.settings, linear=True, seed=seed), run.source, "NTN-Comp with V")
+        for run in study.best(rounds, "valid_mrr", by=["dataset"]).values()
+        for seed in study.values("seeds", [0])
+    ]
+
+
 def ablation_runs(study: Study) -> list[Run]:
     """The best short run on WN18RR with one change each, and the paper's recipe."""
     base = _searched(study)["family" if study.quick else "wn18rr"]
