@@ -66,6 +66,11 @@ def headlines():
             row = table[table.model == model].iloc[0]
             ours, paper = (format(row[key], form) for key in (column, f"paper_{column}"))
             yield f"| {model} | {measure} | {ours} | {paper} |"
+    modern = pd.read_csv(ROOT / "figures/modern_link_prediction.csv")
+    for name in ("WN18", "FB15k"):
+        rounds = modern[(modern.dataset == name.lower()) & modern.model.str.startswith("NTN-Comp")]
+        ours, paper = rounds.mrr[rounds.valid_mrr.idxmax()], rounds.paper_mrr.max()
+        yield f"| NTN-Comp, modern recipe | Filtered MRR on {name} | {ours:.3f} | {paper:.3f} |"
 
 
 def test_the_readmes_figures_are_the_records():

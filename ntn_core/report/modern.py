@@ -16,6 +16,8 @@ from ntn_core.report.summary import (
 
 _ROWS = ["dataset", "model"]
 _DISGUISED = 0.005  # A smaller change of MRR means that tanh does no work.
+_TWINS = {"NTN-Diag": "DistMult", "NTN-Comp with V": "ComplEx with linear terms,"}
+_LINES = {"NTN-Comp, second round": "--", "NTN-Comp with V": ":"}
 
 
 def _with_cost(results: pd.DataFrame) -> pd.DataFrame:
@@ -42,7 +44,8 @@ def link_prediction(results: pd.DataFrame) -> Table:
         "The modern recipe on the test triples, with the same numbers per entity for each model. "
         "Brackets hold the paper's Table 3. kbc's is the published MRR of ComplEx-N3 at 200 "
         "numbers per entity (Lacroix et al. 2018). The second round has 4,096 negatives and kbc's "
-        "N3 weights, so only the other rows compare the models."
+        "N3 weights. The row with V adds it to the round that validates better. Only the other "
+        "three rows compare the models."
     )
     return Table("modern_link_prediction", caption, data, view(data, headings, ["mrr"]))
 
@@ -50,7 +53,7 @@ def link_prediction(results: pd.DataFrame) -> Table:
 def without_tanh(results: pd.DataFrame) -> Table:
     data = over_seeds(results[results.model != "ComplEx"], _ROWS, ["mrr", "linear_mrr"])
     data = _by_graph(data)
-    twin = data.model.map(lambda name: f"{'DistMult' if 'Diag' in name else 'ComplEx'} in disguise")
+    twin = data.model.map(_TWINS).fillna("ComplEx") + " in disguise"
     data["change"] = data.linear_mrr - data.mrr
     data["finding"] = twin.where(data.change > -_DISGUISED, "tanh matters")
     data["finding"] = data.finding.where(data.change.notna(), data.status)
@@ -58,24 +61,27 @@ def without_tanh(results: pd.DataFrame) -> Table:
     headings |= {"Without tanh": "linear_mrr:.3f", "Change": "change:+.3f", "Finding": "finding"}
     caption = (
         "The final models' test MRR with tanh taken out after training. The slices then add up to "
-        "one, so NTN-Comp is exactly a ComplEx and NTN-Diag a DistMult. We call it a disguise "
-        f"where that costs less than {_DISGUISED}."
+        "one, so NTN-Comp is exactly a ComplEx and NTN-Diag a DistMult, with a linear term in each "
+        f"entity if V is kept. We call it a disguise where that costs less than {_DISGUISED}."
     )
     return Table("modern_without_tanh", caption, data, view(data, headings))
 
 
 def curves(results: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(1, results.dataset.nunique(), (10, 3))
+    figure, axes = style.panels(1, results.dataset.nunique(), (10, 3.4))
     rows = []
     for ax, (dataset, runs) in zip(axes, results.groupby("dataset", sort=False), strict=True):
         done = runs[runs.status == "ok"].drop_duplicates("model")
         for run in done.itertuples():
             mrr = pd.Series(run.details["curve"]["valid_mrr"]).rename(lambda i: i + 1)
-            line = "--" if "second round" in run.model else "-"
+            line = _LINES.get(run.model, "-")
             ax.plot(mrr, line, color=style.colour(run.model), label=run.model)
             rows += [(dataset, run.model, *point) for point in mrr.items()]
         ax.set(title=dataset, xlabel="epoch", ylabel="validation MRR")
-        ax.legend(fontsize=8) if len(done) else style.mark_missing(ax)
+        if done.empty:
+            style.mark_missing(ax)
+    if lines := {line.get_label(): line for ax in axes for line in ax.lines}:
+        figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines))
     caption = "The final runs' MRR on up to 2,000 validation triples. Each keeps its best epoch."
     data = pd.DataFrame(rows, columns=[*_ROWS, "epoch", "valid_mrr"])
     return Figure("modern_curves", caption, data, figure)
