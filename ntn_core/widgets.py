@@ -60,10 +60,12 @@ def layers() -> ipywidgets.VBox:
 def formulas() -> ipywidgets.VBox:
     """Two formulas' true relation, beside the answer of a small RNTN-Diag trained on the spot."""
     model = logic.fit(logic.generate(150_000), dimension=16, k=40, epochs=40, progress=False)
+    table = definitions.relations().data
+    names = dict(zip(table.label, table.name + " (" + table.label + ")", strict=True))
 
     def answer(left: str, right: str) -> list[pd.DataFrame | Figure]:
         row = {"truth table": logic.relation(left, right), "RNTN-Diag": model.predict(left, right)}
-        return [pd.DataFrame([row])]
+        return [pd.DataFrame([row]).map(names.get)]
 
     return _live(
         answer, left=ipywidgets.Text("not p3 and (p1 or p2)"), right=ipywidgets.Text("not p3")

@@ -6,9 +6,9 @@ from ntn_core.study import Study
 def test_typing_formulas(corpus, monkeypatch):
     monkeypatch.setattr(logic, "generate", lambda _: corpus)
     left, _, output = widgets.formulas().children
-    assert "<td>&lt;</td>" in output.value
+    assert "<td>Entailment (&lt;)</td>" in output.value
     left.value = "p3"
-    assert "<td>^</td>" in output.value
+    assert "<td>Negation (^)</td>" in output.value
     left.value = "p3 and"
     assert "column 7" in output.value
 
