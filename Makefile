@@ -18,7 +18,7 @@ lint: install
 	$(BIN)/python -m mypy
 
 lab: install
-	$(BIN)/python -m jupyterlab notebooks/00_overview.ipynb --notebook-dir .
+	$(BIN)/python -m jupyterlab notebooks/00_overview.ipynb --notebook-dir . $(LAB_FLAGS)
 
 figures: install
 	$(BIN)/python -m ntn_core figures
