@@ -29,6 +29,11 @@ def _catch_up(settings, row, steps):
     adagrad.catch_up(settings, address(row), row.shape[1], steps)
 
 
+@numba.njit
+def _catch_up_scaled(settings, row, steps):
+    adagrad.catch_up_scaled(settings, address(row), row.shape[1], steps)
+
+
 def test_tanh_is_accurate_and_keeps_nan():
     x = np.geomspace(1e-20, 1e30, 3998, dtype="f")
     x = np.concatenate([x, -x, np.float32([0, np.inf, -np.inf, np.nan])])
@@ -61,6 +66,24 @@ def test_catching_up_equals_the_dense_updates(steps):
         w = w - 0.1 * 1e-4 * w / (np.sqrt(squares) + 1e-8)
     assert np.all(np.abs(row[0] - w) <= 1e-4 * np.abs(start[0]))
     np.testing.assert_allclose(row[1], squares, rtol=1e-4)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7, 50, 600])
+@pytest.mark.parametrize("least_sum", [1e-8, 1e-6, 1e-4, 1e-2, 1])
+def test_catching_up_at_unit_length_equals_scaling_after_every_step(steps, least_sum):
+    rng, padding = np.random.default_rng(0), np.arange(104) >= 100
+    w = np.where(padding, 0, rng.normal(size=104))
+    w /= np.linalg.norm(w)
+    squares = np.where(padding, 0, least_sum * 10 ** rng.uniform(0, 2, 104))
+    row = np.stack([w, squares]).astype("f")
+    with denormals_flushed():
+        _catch_up_scaled(adagrad.Adagrad(0.1, 1e-4, 1e-8), row, steps)
+    for _ in range(steps):
+        squares = squares + (1e-4 * w) ** 2
+        w = w - 0.1 * 1e-4 * w / (np.sqrt(squares) + 1e-8)
+        w /= np.linalg.norm(w)
+    assert np.linalg.norm(row[0] - w) <= 1e-4
+    np.testing.assert_allclose(row[1], squares, rtol=1e-3)
 
 
 def test_denormals_work_again_afterwards():

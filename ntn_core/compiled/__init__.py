@@ -1,6 +1,5 @@
 """The Numba path: the paper's two training loops, ranking and the softmax loss, on the CPU.
 
 Nothing here defines a model. Each trainer is tested to give the same updates as the torch
-trainer of its task. Numba's cache notices edits only in a kernel's own file, so delete this
-folder's `__pycache__` after changing `simd.py` or `matmul.py`.
+trainer of its task.
 """

@@ -10,10 +10,12 @@ from ntn_core.compiled.simd import (
     fma,
     helper,
     load,
+    maximum,
     minimum,
     splat,
     sqrt,
     store,
+    total,
 )
 
 
@@ -65,6 +67,46 @@ def catch_up(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> None:
             w, squares = _replay(adagrad, w, squares, steps)
         store(row + i, w)
         store(row + size + i, squares)
+
+
+@helper
+def to_unit_length(row: Pointer, size: int) -> None:
+    squares = splat(0.0)
+    for i in range(0, size, LANES):
+        squares = fma(load(row + i), load(row + i), squares)
+    scale = splat(1.0) / maximum(sqrt(splat(total(squares))), splat(1e-12))
+    for i in range(0, size, LANES):
+        store(row + i, load(row + i) * scale)
+
+
+@helper
+def catch_up_scaled(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> None:
+    """`catch_up` for a row of unit length that is scaled back to it after every step.
+
+    Scaling commutes with taking a fixed fraction off each weight. So while the sums barely grow,
+    one scaling serves many steps. A row whose sums are still tiny takes shorter jumps.
+    """
+    jump = steps if adagrad.decay else 0
+    while jump:
+        while jump > 1 and not _steady(adagrad, row, size, jump):
+            jump //= 2
+        catch_up(adagrad, row, size, jump)
+        to_unit_length(row, size)
+        steps -= jump
+        jump = min(2 * jump, steps)
+
+
+@helper
+def _steady(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> bool:
+    """Whether so many steps are within the two bounds of `catch_up`'s shortcut."""
+    for_growth = splat(2.0**11 * steps * adagrad.decay**2)
+    for_fraction = splat((2.0**3 * steps * adagrad.rate * adagrad.decay) ** 2)
+    excess = splat(0.0)
+    for i in range(0, size, LANES):
+        w2 = load(row + i) * load(row + i)  # As a factor, it exempts weights of zero.
+        needed = maximum(for_growth * w2, for_fraction)
+        excess = maximum(excess, w2 * (needed - load(row + size + i)))
+    return all_at_most(excess, splat(0.0))
 
 
 @helper

@@ -5,7 +5,8 @@ z = A x + c scores the true entity and the negatives. Only triples that miss the
 a backward pass.
 
 The protocol decays every weight at every step, but a batch reads few rows. Each row therefore
-remembers its last step, and catches up on the missed ones when it is next read.
+remembers its last step, and catches up on the missed ones when it is next read. If entities are
+scaled to unit length at every step, that is caught up on too.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntn_core.compiled.adagrad import Adagrad, catch_up, update
+from ntn_core.compiled.adagrad import Adagrad, catch_up, catch_up_scaled, to_unit_length, update
+from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.matmul import dots, product
 from ntn_core.compiled.packing import (
     COMPLEX,
@@ -38,7 +40,6 @@ from ntn_core.compiled.simd import (
     copy,
     fma,
     helper,
-    kernel,
     load,
     prefetch,
     splat,
@@ -67,7 +68,9 @@ class Shape(NamedTuple):
 class Trainer:
     """Takes the same steps as `kgc.paper.TorchTrainer`."""
 
-    def __init__(self, model: "Scorer", batch_size: int, adagrad: tuple[float, ...]) -> None:
+    def __init__(
+        self, model: "Scorer", batch_size: int, adagrad: tuple[float, ...], scale_each_step: bool
+    ) -> None:
         layer = model.layer
         kind, parts = kind_of(layer), layer.numbers_per_dimension
 
@@ -98,6 +101,7 @@ class Trainer:
             starts.get("V", -1), starts.get("b", -1), starts.get("u", -1), self.packings[1].size,
         )  # fmt: skip
         self.batch_size, self.adagrad, self.step = batch_size, Adagrad(*adagrad), 0
+        self.scale_each_step = scale_each_step
 
     def epoch(self, triples: np.ndarray, negatives: np.ndarray) -> float:
         """One pass over `triples` (N, 3) with their `negatives` (N, 2, C). Returns the loss."""
@@ -107,43 +111,56 @@ class Trainer:
         area = _CHUNK * max(2 * candidates * s.width, 2 * s.k * s.width, padded(scores))
         # Counted first, so that Ctrl-C cannot leave a row ahead of the count.
         step, self.step = self.step, self.step + -(-len(triples) // self.batch_size)
+        scaled = self.scale_each_step
         with denormals_flushed():
+            if scaled and step == 0:
+                _scale_all(self.tables[0])
             loss = _epoch(
                 s, self.adagrad, *self.tables, *self.seen,
                 zeros(touched, s.width), zeros(s.size), zeros(11, area),
-                triples, negatives, self.batch_size, step,
+                triples, negatives, self.batch_size, step, scaled,
             )  # fmt: skip
-            _catch_up_all(self.adagrad, self.tables[0], self.seen[0], self.step, True)
+            _catch_up_all(self.adagrad, self.tables[0], self.seen[0], self.step, scaled)
+            _scale_all(self.tables[0])
         return float(loss)
 
     def sync(self) -> None:
         """Bring the model's parameters up to date."""
-        for packing, table, seen in zip(self.packings, self.tables, self.seen, strict=True):
+        scaled = (self.scale_each_step, False)  # Relations never are.
+        for i, (packing, table) in enumerate(zip(self.packings, self.tables, strict=True)):
             with denormals_flushed():
-                _catch_up_all(self.adagrad, table, seen, self.step, False)
+                _catch_up_all(self.adagrad, table, self.seen[i], self.step, scaled[i])
             packing.unpack(table[:, 0])
 
 
 @kernel
-def _catch_up_all(adagrad: Adagrad, table: Any, seen: Any, step: int, normalise: bool) -> None:
-    size, squares = table.shape[2], np.zeros(1, np.float32)
+def _scale_all(table: Any) -> None:
+    size = table.shape[2]
     for row in range(len(table)):
-        x = address(table) + 2 * size * row
-        catch_up(adagrad, x, size, step - seen[row])
+        to_unit_length(address(table) + 2 * size * row, size)
+
+
+@kernel
+def _catch_up_all(adagrad: Adagrad, table: Any, seen: Any, step: int, scaled: bool) -> None:
+    size = table.shape[2]
+    for row in range(len(table)):
+        _catch_up(adagrad, address(table) + 2 * size * row, size, step - seen[row], scaled)
         seen[row] = step
-        if normalise:
-            squares[0] = 0
-            dots(address(squares), 0, x, 0, x, 0, 1, 1, size)
-            scale = splat(1 / max(np.sqrt(squares[0]), 1e-12))
-            for i in range(0, size, LANES):
-                store(x + i, load(x + i) * scale)
+
+
+@helper
+def _catch_up(adagrad: Adagrad, row: Pointer, size: int, steps: int, scaled: bool) -> None:
+    if scaled:
+        catch_up_scaled(adagrad, row, size, steps)
+    else:
+        catch_up(adagrad, row, size, steps)
 
 
 @kernel
 def _epoch(
     s: Shape, adagrad: Adagrad, entities: Any, relations: Any, entity_seen: Any, relation_seen: Any,
     entity_gradients: Any, relation_gradient: Any, work: Any,
-    triples: Any, negatives: Any, batch_size: int, step: int,
+    triples: Any, negatives: Any, batch_size: int, step: int, scaled: bool,
 ) -> float:  # fmt: skip
     E, dE, dW = address(entities), address(entity_gradients), address(relation_gradient)
     width, k, kw = s.width, s.k, s.k * s.width
@@ -194,9 +211,10 @@ def _epoch(
                             for i in range(0, 2 * width, 16):
                                 prefetch(E + (2 * width * ids[ahead, side, j] + i))
                             e = ids[low + t, side, j]
-                            catch_up(adagrad, E + 2 * width * e, width, step - entity_seen[e])
+                            row = E + 2 * width * e
+                            _catch_up(adagrad, row, width, step - entity_seen[e], scaled)
                             entity_seen[e] = step
-                            copy(X + ((2 * t + side) * C + j) * width, E + 2 * width * e, width)
+                            copy(X + ((2 * t + side) * C + j) * width, row, width)
                 for side in range(2):  # The fixed entity is the other side's true candidate.
                     x = X + (1 - side) * C * width
                     _affine(s, W, side, count, x, 2 * C * width, A + side * kw, c + side * k, p)
@@ -265,6 +283,8 @@ def _epoch(
         for i in range(slots):
             e = touched[i]
             update(adagrad, E + 2 * width * e, dE + i * width, width)
+            if scaled:
+                to_unit_length(E + 2 * width * e, width)
             entity_seen[e], slot[e] = step, -1
     return loss
 

@@ -6,6 +6,9 @@ Every layer is computed from up to three projections, each one matrix product:
 
 `and`, `or` and the comparison each have these three blocks of weights. A batch's nodes are
 sorted into stages by tree level and layer. A leaf that recurs in a batch is projected once.
+
+The two variants of `logic.as_coded` both run as low-rank layers. `dealt` changes which slices
+a comparison's outputs take. With `summands`, S is the sum of that many weights and T is fixed.
 """
 
 import math
@@ -15,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.matmul import dots, product
 from ntn_core.compiled.packing import (
     COMPLEX,
@@ -38,7 +42,6 @@ from ntn_core.compiled.simd import (
     first,
     fma,
     helper,
-    kernel,
     load,
     splat,
     sqrt,
@@ -64,27 +67,43 @@ class Shape(NamedTuple):
     stride: int  # Between rows of node values and of projection inputs.
     capacity: int  # Most nodes in a batch, and so most rows in a block.
     stages: int
+    dealt: bool
 
 
 class Trainer:
     """Takes the same steps as `logic.training.TorchTrainer`."""
 
     def __init__(
-        self, model: "Model", pairs: "Pairs", batch_size: int, adadelta: tuple[float, float, float]
+        self,
+        model: "Model",
+        pairs: "Pairs",
+        batch_size: int,
+        adadelta: tuple[float, float, float],
+        variant: object = None,
     ) -> None:
-        kind, n, k = kind_of(model.compose), model.compose.width, model.compare.k
+        n, k, m = model.compose.width, model.compare.k, getattr(model.compose, "m", 0)
+        kind = LOW_RANK if variant else kind_of(model.compose)
         self.pairs, self.batch_size, self.adadelta = pairs, batch_size, adadelta
-        names, parameters = zip(*model.named_parameters(), strict=True)
+        weights: dict[str, Tensor] = dict(model.named_parameters())
+        summands: list[Tensor] = []
+        if variant == "ntn_as_coded":
+            m, summands = 1, [weights.pop("compose.W"), weights.pop("compare.W")]
+            for name, layer in (("compose", model.compose), ("compare", model.compare)):
+                weights[f"{name}.S"], weights[f"{name}.T"] = layer.factors()  # type: ignore[operator]
         self.packing = Packing(
-            [p[None] for p in parameters],
-            lambda *numbers: _arrange(kind, dict(zip(names, numbers, strict=True))),
+            [p[None] for p in weights.values()],
+            lambda *numbers: _arrange(kind, dict(zip(weights, numbers, strict=True))),
         )
         self.state = zeros(4, self.packing.size)  # Weights, gradient and AdaDelta's two means.
         self.packing.pack(self.state[:1])
+        self.summing = Packing([W[None] for W in summands], _by_input) if summands else None
+        self.summands = zeros(3, self.summing.size if self.summing else 0)  # With their two means.
+        if self.summing:
+            self.summing.pack(self.summands[:1])
         capacity = int(np.sort(np.diff(pairs.start))[-batch_size:].sum())
         self.shape = Shape(
-            kind, n, getattr(model.compose, "m", 0), k, len(model.leaves),
-            padded(max(n, k)) + LANES, capacity, 3 * (int(pairs.level.max()) + 1),
+            kind, n, m, k, len(model.leaves), padded(max(n, k)) + LANES,
+            capacity, 3 * (int(pairs.level.max()) + 1), variant == "smd_as_coded",
         )  # fmt: skip
         self.widths = np.diff(self.packing.offsets)[:BIAS] // n
         rows = np.where(np.arange(BIAS) // 3 == COMPARISON, min(batch_size, capacity), capacity)
@@ -99,7 +118,7 @@ class Trainer:
         with denormals_flushed():
             total = _epoch(
                 self.shape, self.packing.offsets, self.widths, self.origins,
-                self.state, self.values, self.inputs, self.projections,
+                self.state, self.summands, self.values, self.inputs, self.projections,
                 pairs.start, pairs.layer, pairs.level, pairs.children, pairs.labels,
                 order, self.batch_size, *self.adadelta,
             )  # fmt: skip
@@ -108,6 +127,13 @@ class Trainer:
     def sync(self) -> None:
         """Bring the model's parameters up to date."""
         self.packing.unpack(self.state[:1])
+        if self.summing:
+            self.summing.unpack(self.summands[:1])
+
+
+def _by_input(compose: Tensor, compare: Tensor) -> list[Tensor]:
+    """Each W[i, j, a] as rows of i, ordered by a and then j."""
+    return [pad(W.permute(2, 1, 0)) for W in (*compose, compare)]
 
 
 def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
@@ -131,7 +157,7 @@ def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
 @kernel
 def _epoch(
     s: Shape, offsets: Any, widths: Any, origins: Any,
-    state: Any, values: Any, inputs: Any, projections: Any,
+    state: Any, summands: Any, values: Any, inputs: Any, projections: Any,
     start: Any, layer: Any, level: Any, children: Any, labels: Any,
     order: Any, batch_size: int, decay: float, rho: float, epsilon: float,
 ) -> float:  # fmt: skip
@@ -208,9 +234,11 @@ def _epoch(
                 W = weights + offsets[block]
                 product(P + at, width, x + low * stride, stride, 1, W, width, count, width, n, 0)
                 clear(dP + at, count * width)
+            dealt = end - begin if s.dealt and stage % 3 == COMPARISON else 0
             for node in range(bounds[stage], bounds[stage + 1]):
                 _combine(
-                    s, k, H + (s.leaves + node) * stride, weights + offsets[BIAS + stage % 3],
+                    s, k, dealt, node - bounds[stage],
+                    H + (s.leaves + node) * stride, weights + offsets[BIAS + stage % 3],
                     P + (origins[base] + row_of[node, 0] * widths[base]),
                     P + (origins[base + 1] + row_of[node, 1] * widths[base + 1]),
                     P + (origins[base + 2] + row_of[node, 2] * widths[base + 2]),
@@ -234,13 +262,15 @@ def _epoch(
             if bounds[stage] == bounds[stage + 1]:
                 continue
             base, k = 3 * (stage % 3), s.k if stage % 3 == COMPARISON else n
+            dealt = end - begin if s.dealt and stage % 3 == COMPARISON else 0
             for node in range(bounds[stage], bounds[stage + 1]):
                 here, other = (s.leaves + node) * stride, child[node, 1] * stride
                 left = origins[base] + row_of[node, 0] * widths[base]
                 right = origins[base + 1] + row_of[node, 1] * widths[base + 1]
                 joint = origins[base + 2] + row_of[node, 2] * widths[base + 2]
                 _combine_backward(
-                    s, k, H + here, dH + here, gradient + offsets[BIAS + stage % 3],
+                    s, k, dealt, node - bounds[stage],
+                    H + here, dH + here, gradient + offsets[BIAS + stage % 3],
                     P + left, dP + left, P + right, dP + right, dP + joint, H + other, dH + other,
                 )  # fmt: skip
             for part in range(3 if s.kind >= DIAGONAL else 2):
@@ -269,6 +299,8 @@ def _epoch(
             _adadelta(
                 weights + at, gradient + at, mean_g + at, mean_step + at, size, decay, rho, epsilon
             )
+        if summands.shape[1]:
+            _step_summands(s, offsets, widths, state, summands, scratch, decay, rho, epsilon)
     return loss
 
 
@@ -312,17 +344,28 @@ def _join_backward(s: Shape, d: Pointer, a: Pointer, da: Pointer, b: Pointer, db
 
 @helper
 def _combine(
-    s: Shape, k: int, out: Pointer, bias: Pointer,
+    s: Shape, k: int, dealt: int, place: int, out: Pointer, bias: Pointer,
     left: Pointer, right: Pointer, joint: Pointer, x2: Pointer,
 ) -> None:  # fmt: skip
-    """tanh of the layer's output. Terms are k apart, unpadded, so spare lanes are masked last."""
+    """tanh of the layer's output. Terms are k apart, unpadded, so spare lanes are masked last.
+
+    `dealt` is 0, or the size of the batch by whose `place` this example's slices are chosen.
+    """
+    terms = 0 if dealt else s.m
     for i in range(0, k, LANES):
         z = load(bias + i) + load(left + i) + load(right + i)
         if s.kind >= DIAGONAL:
             z = z + load(joint + i)
-        for j in range(1, s.m + 1):
+        for j in range(1, terms + 1):
             z = fma(load(left + (j * k + i)), load(right + (j * k + i)), z)
         store(out + i, z)
+    if dealt:
+        for q in range(place * k // dealt, (place * k + k - 1) // dealt + 1):
+            value = np.float32(0)
+            for at in range(k + q, (s.m + 1) * k, k):
+                value += left[at] * right[at]
+            for i in _outputs_of(q, k, dealt, place):
+                out[i] += value
     if s.kind == DENSE:
         product(out, 0, x2, 0, 1, left + k, k, 1, _padded(k), s.n, 1)
     for i in range(0, k, LANES):
@@ -331,9 +374,11 @@ def _combine(
 
 @helper
 def _combine_backward(
-    s: Shape, k: int, out: Pointer, d_out: Pointer, d_bias: Pointer, left: Pointer, d_left: Pointer,
+    s: Shape, k: int, dealt: int, place: int,
+    out: Pointer, d_out: Pointer, d_bias: Pointer, left: Pointer, d_left: Pointer,
     right: Pointer, d_right: Pointer, d_joint: Pointer, x2: Pointer, d_x2: Pointer,
 ) -> None:  # fmt: skip
+    terms = 0 if dealt else s.m
     for i in range(0, k, LANES):
         y = load(out + i)
         dz = load(d_out + i) * (splat(1.0) - y * y)  # Zero in the spare lanes.
@@ -343,7 +388,7 @@ def _combine_backward(
         store(d_right + i, load(d_right + i) + dz)
         if s.kind >= DIAGONAL:
             store(d_joint + i, dz)
-        for j in range(1, s.m + 1):
+        for j in range(1, terms + 1):
             at = j * k + i
             store(d_left + at, fma(dz, load(right + at), load(d_left + at)))
             store(d_right + at, fma(dz, load(left + at), load(d_right + at)))
@@ -353,6 +398,44 @@ def _combine_backward(
                 store(cell, fma(dz, splat(x2[j]), load(cell)))
     if s.kind == DENSE:
         dots(d_x2, 0, d_out, 0, left + k, k, 1, s.n, _padded(k))
+    if dealt:
+        for q in range(place * k // dealt, (place * k + k - 1) // dealt + 1):
+            d_value = np.float32(0)
+            for i in _outputs_of(q, k, dealt, place):
+                d_value += d_out[i]
+            for at in range(k + q, (s.m + 1) * k, k):
+                d_left[at] += d_value * right[at]
+                d_right[at] += d_value * left[at]
+
+
+@helper
+def _outputs_of(q: int, k: int, batch: int, place: int) -> range:
+    """The outputs i with (place k + i) // batch = q."""
+    return range(max(0, q * batch - place * k), min(k, (q + 1) * batch - place * k))
+
+
+@helper
+def _step_summands(
+    s: Shape, offsets: Any, widths: Any, state: Any, summands: Any, d_S: Pointer,
+    decay: float, rho: float, epsilon: float,
+) -> None:  # fmt: skip
+    """Step each summand by S's gradient. Then overwrite the step that S and T have just taken."""
+    weights, gradient = address(state[0]), address(state[1])
+    W, held = address(summands), summands.shape[1]
+    for left in range(0, BIAS, 3):
+        k = s.k if left // 3 == COMPARISON else s.n
+        size = _padded(k)
+        for a in range(s.n):
+            S = offsets[left] + a * widths[left] + k
+            T = offsets[left + 1] + a * widths[left + 1] + k
+            for i in range(0, size, LANES):
+                store(d_S + i, first(load(gradient + (S + i)), k - i))
+            for i in range(k):
+                weights[S + i], weights[T + i] = 0, a * k <= i * s.n < (a + 1) * k
+            for _ in range(s.n):
+                _adadelta(W, d_S, W + held, W + 2 * held, size, decay, rho, epsilon)
+                add(weights + S, W, size)
+                W = W + size
 
 
 @helper

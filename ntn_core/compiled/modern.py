@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.packing import denormals_flushed, pad
 from ntn_core.compiled.simd import (
     LANES,
@@ -15,7 +16,6 @@ from ntn_core.compiled.simd import (
     exp,
     fma,
     helper,
-    kernel,
     load,
     maximum,
     splat,

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.matmul import product
 from ntn_core.compiled.packing import denormals_flushed, zeros
-from ntn_core.compiled.simd import LANES, address, fma, kernel, load, splat, store, tanh
+from ntn_core.compiled.simd import LANES, address, fma, load, splat, store, tanh
 
 _BLOCK, _QUERIES = 32, 12
 

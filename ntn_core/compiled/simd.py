@@ -10,7 +10,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -23,15 +22,6 @@ I32 = ir.IntType(32)
 
 Pointer = Any  # These two exist only inside compiled code.
 Vector = Any
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function`, and cache it on disk if any folder can be written."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
 
 
 def helper(function: Callable[..., Any]) -> Any:

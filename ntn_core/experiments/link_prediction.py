@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ntn_core import kgc
+from ntn_core.kgc import ranking
 from ntn_core.kgc.graph import SPLITS
 from ntn_core.kgc.paper import Settings
 from ntn_core.runs import NoSettings, Result, Run, Source, Task
@@ -46,7 +47,10 @@ GRAPHS = {
 def _train(settings: Settings, graph: kgc.Graph) -> Result:
     backend = choose_backend("auto", settings.model, "cpu")
     model = kgc.fit(graph, **vars(settings), recipe="paper", backend=backend, **UNATTENDED)
-    return Result(model.evaluate(graph, progress=False), {"curve": columns(model.history)}, backend)
+    sample = np.random.default_rng(0).permutation(graph.train)[:2000]
+    fitted = ranking.metrics(ranking.ranks(model.scorer, sample, graph.facts))
+    metrics = model.evaluate(graph, progress=False) | {"train_mrr": fitted["mrr"]}
+    return Result(metrics, {"curve": columns(model.history)}, backend)
 
 
 def _seconds(settings: Settings, size: int) -> float:

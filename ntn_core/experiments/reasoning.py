@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from ntn_core import logic
 from ntn_core.runs import NoSettings, Result, Run, Source, Task
 from ntn_core.study import Study
-from ntn_core.training import choose_backend, columns, layer_factory
+from ntn_core.training import choose_backend, columns
 
 MODELS = {
     "RNN": logic.Settings("nn", dimension=45),
@@ -38,12 +38,16 @@ def accuracies(classify: Callable[[logic.Pairs], Any], corpus: logic.Corpus) -> 
 def _train(settings: logic.Settings, corpus: logic.Corpus) -> Result:
     backend = choose_backend("auto", settings.model, "cpu")
     model = logic.fit(corpus, **vars(settings), backend=backend, progress=False)
-    return Result(accuracies(model.classes, corpus), {"curve": columns(model.history)}, backend)
+    metrics = accuracies(model.classes, corpus)
+    if settings.model == "smd_as_coded":  # The authors' test script gave each core one chunk.
+        chunked = accuracies(partial(model.classes, chunks=32), corpus)
+        metrics |= {f"chunked_{name}": value for name, value in chunked.items()}
+    return Result(metrics, {"curve": columns(model.history)}, backend)
 
 
 def _seconds(settings: logic.Settings, size: int) -> float:
     with torch.device("meta"):
-        layer = layer_factory(settings.model, settings.m)(settings.dimension, 1)
+        layer = settings.factory()(settings.dimension, 1)
     weights = sum(p.numel() for p in layer.parameters()) * (settings.k + 2 * layer.width)
     step = 30e-6 + 2.5e-9 * weights + (0 if isinstance(settings.model, str) else 4e-3)
     return 1 + step * settings.epochs * size / settings.batch_size

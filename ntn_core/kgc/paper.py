@@ -1,13 +1,13 @@
 """The training protocol of section 6.1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 import torch
 
-from ntn_core.checks import number, whole
+from ntn_core.checks import number, one_of, whole
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
@@ -23,15 +23,22 @@ class Settings(CommonSettings):
     negatives: int = 5  # For the head, and as many for the tail.
     weight_decay: float = 1e-4
     batch_size: int = 1000
+    # Entities are scaled to unit length before every "step", as for Table 3, or after every
+    # "epoch", as in the authors' later code. A record or file without this setting means "epoch".
+    normalize: str = field(default="epoch", metadata={"unstated": "epoch"})
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("dimension", "negatives", "batch_size"):
             whole(name, getattr(self, name))
         number("weight_decay", self.weight_decay)
+        one_of("normalize", self.normalize, ("step", "epoch"))
 
     def scorer(self, entities: int, relations: int) -> Scorer:
-        return Scorer(entities, self.layer(self.dimension, relations), self.neural)
+        model = Scorer(entities, self.layer(self.dimension, relations), self.neural)
+        if self.normalize == "step" and self.model == "comp":
+            torch.nn.init.normal_(model.embeddings)
+        return model
 
 
 class Trainer(Protocol):
@@ -47,6 +54,7 @@ class TorchTrainer:
 
     def __init__(self, model: Scorer, settings: Settings) -> None:
         self.model, self.batch_size = model, settings.batch_size
+        self.scale_each_step = settings.normalize == "step"
         self.optimizer = torch.optim.Adagrad(
             model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay,
             eps=EPSILON,
@@ -56,6 +64,8 @@ class TorchTrainer:
         model, total = self.model, 0.0
         table = np.concatenate([triples[:, ::2, None], negatives], 2)
         for start in range(0, len(triples), self.batch_size):
+            if self.scale_each_step:
+                self._scale()
             rows = slice(start, start + self.batch_size)
             ids = torch.as_tensor(table[rows], device=model.embeddings.device).long()
             relation = torch.as_tensor(triples[rows, 1], device=ids.device).long()
@@ -73,9 +83,12 @@ class TorchTrainer:
             self.optimizer.step()
             self.optimizer.zero_grad()
             total += loss.item()
-        with torch.no_grad():
-            model.embeddings.copy_(torch.nn.functional.normalize(model.embeddings))
+        self._scale()
         return total
+
+    @torch.no_grad()
+    def _scale(self) -> None:
+        self.model.embeddings.copy_(torch.nn.functional.normalize(self.model.embeddings))
 
     def sync(self) -> None:
         """The model is trained in place."""
@@ -87,7 +100,7 @@ def make_trainer(model: Scorer, settings: Settings, backend: str) -> Trainer:
     from ntn_core.compiled import kgc as compiled
 
     adagrad = (float(settings.learning_rate), float(settings.weight_decay), EPSILON)
-    return compiled.Trainer(model, settings.batch_size, adagrad)
+    return compiled.Trainer(model, settings.batch_size, adagrad, settings.normalize == "step")
 
 
 def sampler(graph: Graph, settings: Settings) -> Callable[[], tuple[np.ndarray, np.ndarray]]:

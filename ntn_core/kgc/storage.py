@@ -17,7 +17,7 @@ from ntn_core.kgc.model import RECIPES, Model
 from ntn_core.layers import PairLayer
 from ntn_core.training import seeded
 
-FORMAT, VERSION = "ntn-core link predictor", 1
+FORMAT, VERSION = "ntn-core link predictor", 2
 
 
 class ModelFileError(ValueError):
@@ -59,6 +59,8 @@ def load(path: str | os.PathLike[str], layer: type[PairLayer] | None = None) -> 
             about["settings"]["model"] = layer
         splits = (tensors[f"facts.{name}"].numpy() for name in SPLITS)
         graph = Graph(tuple(about["entities"]), tuple(about["relations"]), *splits)
+        if about["recipe"] == "paper":
+            about["settings"].setdefault("normalize", "epoch")  # Version 1 knew no other.
         settings = RECIPES[about["recipe"]](**about["settings"])
         weights = {k.removeprefix("weights."): w for k, w in tensors.items() if "weights." in k}
         with torch.device("meta"):  # Settings that disagree with the weights allocate nothing.

@@ -21,6 +21,7 @@ class Model(nn.Module):
         super().__init__()
         self.variables = tuple(variables)
         self.history: list[dict[str, float]] = []  # One row per epoch of training.
+        self.scoring_batch = 512  # Pairs that `classes` compares at once.
         compare = layer(n, k)
         self.compose = layer(n, compare.width, groups=2)  # `and` and `or`
         self.compare = compare
@@ -31,7 +32,11 @@ class Model(nn.Module):
         nn.init.zeros_(self.classify.bias)
 
     def forward(self, pairs: Pairs) -> Tensor:
-        """The logits of the seven relations, (pairs, 7). Each tree level is one batch."""
+        """The logits of the seven relations, (pairs, 7)."""
+        return self._logits(*self.embed(pairs))
+
+    def embed(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The vectors of the left and of the right formulas. Each tree level is one batch."""
         if pairs.variables != self.variables:
             raise ValueError(f"the model knows variables {self.variables}, not {pairs.variables}")
         leaves, stage = len(self.leaves), 3 * pairs.level + pairs.layer
@@ -48,15 +53,23 @@ class Model(nn.Module):
         for connective, (left, right) in zip((stages[:-1] % 3).tolist(), inner, strict=True):
             x1, x2 = values.index_select(0, left), values.index_select(0, right)
             values = torch.cat([values, torch.tanh(self.compose(x1, x2, connective))])
-        x1, x2 = values.index_select(0, top[0]), values.index_select(0, top[1])
+        return values.index_select(0, top[0]), values.index_select(0, top[1])
+
+    def _logits(self, x1: Tensor, x2: Tensor) -> Tensor:
         return self.classify(torch.tanh(self.compare(x1, x2)))
 
     @torch.no_grad()
-    def classes(self, pairs: Pairs) -> np.ndarray:
-        """The likeliest relation of each pair, as an index into RELATIONS."""
+    def classes(self, pairs: Pairs, chunks: int | None = None) -> np.ndarray:
+        """The likeliest relation of each pair, as an index into RELATIONS.
+
+        `chunks` compares the pairs in that many batches, which matters only to "smd_as_coded".
+        """
         if len(pairs) == 0:
             raise ValueError("there are no pairs to classify")
-        logits = torch.cat([self(pairs[i : i + 512]) for i in range(0, len(pairs), 512)])
+        parts = [torch.stack(self.embed(pairs[i : i + 512]), 1) for i in range(0, len(pairs), 512)]
+        vectors = torch.cat(parts)
+        batches = vectors.tensor_split(chunks) if chunks else vectors.split(self.scoring_batch)
+        logits = torch.cat([self._logits(*batch.unbind(1)) for batch in batches if len(batch)])
         if not logits.isfinite().all():
             raise DivergedError("the model gives non-finite scores")
         return logits.argmax(1).cpu().numpy()

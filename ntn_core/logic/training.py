@@ -9,9 +9,11 @@ from torch.nn.functional import cross_entropy
 
 from ntn_core.checks import number, whole
 from ntn_core.layers import LAYERS
+from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Pairs
 from ntn_core.training import (
+    LayerFactory,
     ModelChoice,
     check_choice,
     check_loss,
@@ -41,13 +43,16 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_choice(self.model, LAYERS)
-        layer_factory(self.model, self.m)
+        check_choice(self.model, [*LAYERS, *map(str, AS_CODED)])
+        self.factory()
         for name in ("dimension", "k", "batch_size"):
             whole(name, getattr(self, name))
         whole("epochs", self.epochs, 0)
         whole("seed", self.seed, 0)
         number("weight_decay", self.weight_decay)
+
+    def factory(self) -> LayerFactory:
+        return layer_factory(AS_CODED.get(self.model, self.model), self.m)
 
 
 class Trainer(Protocol):
@@ -93,14 +98,22 @@ def prepare(
         raise ValueError("there are no pairs to train on")
     backend = choose_backend(backend, settings.model, device)
     with seeded(settings.seed):
-        layer = layer_factory(settings.model, settings.m)
-        model = Model(layer, pairs.variables, settings.dimension, settings.k).to(device)
+        model = Model(settings.factory(), pairs.variables, settings.dimension, settings.k).to(
+            device
+        )
+    if settings.model == "smd_as_coded":  # Its answers depend on the batch.
+        model.scoring_batch = settings.batch_size
+    return model, make_trainer(model, pairs, settings, backend)
+
+
+def make_trainer(model: Model, pairs: Pairs, settings: Settings, backend: str) -> Trainer:
     if backend == "torch":
-        return model, TorchTrainer(model, pairs, settings)
+        return TorchTrainer(model, pairs, settings)
     from ntn_core.compiled import logic as compiled
 
     adadelta = (float(settings.weight_decay), RHO, EPSILON)
-    return model, compiled.Trainer(model, pairs, settings.batch_size, adadelta)
+    variant = settings.model if settings.model in AS_CODED else None
+    return compiled.Trainer(model, pairs, settings.batch_size, adadelta, variant)
 
 
 @one_thread()
@@ -117,7 +130,8 @@ def fit(
 
     Args:
         corpus: From `load_corpus` or `generate`.
-        model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`.
+        model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`. The authors'
+            code differs from two of them, and is "ntn_as_coded" and "smd_as_coded".
         backend: "numba", "torch", or "auto" for the faster one that applies.
         device: Where the torch backend trains.
         progress: Whether to show a progress bar.

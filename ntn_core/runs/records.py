@@ -87,11 +87,15 @@ class Run:
 
     @cached_property
     def identity(self) -> Record:
-        """What the key covers. Settings of None are left out, so a new one changes no old key."""
+        """What the key covers.
+
+        So that a new setting changes no old key, it is left out at the value that records without
+        it stand for: None, or "unstated" in the field's metadata.
+        """
         settings = {
             f.name: _plain(value)
             for f in dataclasses.fields(self.settings)
-            if (value := getattr(self.settings, f.name)) is not None
+            if (value := getattr(self.settings, f.name)) != f.metadata.get("unstated")
         }
         if self.task.timing:
             settings |= {"processor": self.machine or processor(), "threads": 1}

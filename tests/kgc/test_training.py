@@ -42,8 +42,11 @@ def assert_same_change(start, ours, reference):
     ],
     ids=["lazy rows", "large batches", "no decay"],
 )
-def test_both_backends_of_the_papers_recipe_take_the_same_steps(graph, options, shape):
-    settings = paper.Settings(**options, **shape, learning_rate=0.02)
+@pytest.mark.parametrize("normalize", ["step", "epoch"])
+def test_both_backends_of_the_papers_recipe_take_the_same_steps(graph, options, shape, normalize):
+    settings = paper.Settings(**options, **shape, learning_rate=0.02, normalize=normalize)
+    if normalize == "step":  # Entities of ±1 have gradients that cancel, up to rounding.
+        settings = replace(settings, dimension=max(2, settings.dimension))
     start, size = scorer(graph, settings), 12 * settings.batch_size + 1
     models, losses = [copy.deepcopy(start), copy.deepcopy(start).double()], []
     for model, backend in zip(models, ("numba", "torch"), strict=True):

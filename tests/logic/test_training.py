@@ -7,6 +7,7 @@ from ntn_core.logic.formulas import Not
 from ntn_core.logic.training import prepare
 
 LAYERS = [("nn", None), ("ntn", None), ("smd", 1), ("smd", 3), ("diag", None), ("comp", None)]
+LAYERS += [("ntn_as_coded", None), ("smd_as_coded", 1), ("smd_as_coded", 3)]
 
 
 def test_batched_forward_is_the_plain_recursion():
