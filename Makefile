@@ -3,7 +3,7 @@ PYTHON ?= python3
 PROFILE ?= quick
 BIN := .venv/bin
 
-.PHONY: reproduce test install lint lab figures docs benchmark
+.PHONY: reproduce test install lint check-all lab figures docs benchmark
 
 reproduce: install
 	$(BIN)/python -m ntn_core reproduce --profile $(PROFILE) --retrain
@@ -16,6 +16,10 @@ lint: install
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+	$(BIN)/lint-imports
+
+check-all: lint test
+	$(BIN)/python -m pytest -n 2 -m slow
 
 lab: install
 	$(BIN)/python -m jupyterlab notebooks/00_overview.ipynb --notebook-dir . $(LAB_FLAGS)

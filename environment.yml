@@ -22,6 +22,7 @@ dependencies:
   - psutil
   - pytest
   - pytest-xdist
+  - pyyaml
   - safetensors
   - seaborn-base
   - threadpoolctl

@@ -48,7 +48,7 @@ def number(name: str, value: object, *, positive: bool = False) -> float:
     raise ValueError(f"{name} must be a finite number {bound}, not {value!r}")
 
 
-def one_of(kind: str, value: object, choices: Collection[str]) -> str:
+def one_of(kind: str, value: object, choices: Collection[str], list_up_to: int = 20) -> str:
     """Return `value` if it is among `choices`; else refuse it and suggest the nearest."""
     if isinstance(value, str) and value in choices:
         return value
@@ -56,6 +56,6 @@ def one_of(kind: str, value: object, choices: Collection[str]) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     if close := [folded[c] for c in difflib.get_close_matches(str(value).casefold(), folded, 3)]:
         message += f" Did you mean {' or '.join(map(repr, close))}?"
-    if len(choices) <= 20:
+    if len(choices) <= list_up_to:
         message += f" Choose from: {', '.join(map(repr, choices))}."
     raise ValueError(message)

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -22,6 +23,7 @@ LayerFactory: TypeAlias = Callable[..., PairLayer]
 ModelChoice: TypeAlias = str | type[PairLayer]  # A built-in model's name, or your own layer.
 S = TypeVar("S")
 _SEEDING = threading.RLock()  # A Dask worker may run several trainings as threads.
+_WATCHER: ContextVar[Callable[[int, int], None] | None] = ContextVar("watcher", default=None)
 
 
 def make_settings(kind: type[S], **options: Any) -> S:
@@ -38,12 +40,21 @@ def check_choice(model: object, names: Iterable[str]) -> None:
         raise ValueError(f"{model.__name__} must be a subclass of ntn_core.PairLayer")
 
 
+def own_layer(model: object) -> type[PairLayer] | None:
+    """The class of a user's own layer, or None for a built-in model's name."""
+    return model if isinstance(model, type) else None
+
+
+def takes_rank(layer: type[PairLayer]) -> bool:
+    return "m" in inspect.signature(layer).parameters
+
+
 def layer_factory(model: ModelChoice, m: int | None) -> LayerFactory:
     """The layer's class, with the rank `m` filled in if one is given."""
     layer = LAYERS[model] if isinstance(model, str) else model
     if m is None:
         return layer
-    if "m" not in inspect.signature(layer).parameters:
+    if not takes_rank(layer):
         raise ValueError(f"m is the rank of SMD's slices; {layer.__name__} takes none")
     return functools.partial(layer, m=m)  # type: ignore[call-arg]
 
@@ -105,6 +116,24 @@ def progress_bar(iterable: Iterable[Any] | None, show: bool = True, **options: A
     """A bar on stderr that appears once work has taken a second. NTN_PROGRESS=0 hides all bars."""
     hidden = not show or os.environ.get("NTN_PROGRESS") == "0"
     return tqdm(iterable, disable=hidden, **{"delay": 1, "mininterval": 0.5, **options})
+
+
+@contextmanager
+def watching_epochs(watcher: Callable[[int, int], None]) -> Iterator[None]:
+    """Call `watcher(epoch, epochs)` as each epoch of any training in this block begins."""
+    token = _WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
+
+
+def each_epoch(epochs: int, progress: bool = False) -> Iterator[int]:
+    """Count from 1, for the watcher and for a progress bar."""
+    for epoch in progress_bar(range(1, epochs + 1), progress, unit="epoch"):
+        if watcher := _WATCHER.get():
+            watcher(epoch, epochs)
+        yield epoch
 
 
 def columns(history: list[dict[str, float]]) -> dict[str, list[float | None]]:

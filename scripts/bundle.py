@@ -1,4 +1,4 @@
-"""A build hook: a wheel carries the notebooks, records and published numbers inside the package."""
+"""A build hook: a wheel carries the notebooks, records, claims and published numbers."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ class Bundle(BuildHookInterface):
             "data/published/*",
             "data/runs/*/*.json",
             "examples/*",
+            "figures/claims_*.csv",
         ):
             for path in Path(self.root).glob(pattern):
                 name = path.relative_to(self.root).as_posix()

@@ -2,11 +2,14 @@ import os
 import subprocess
 import sys
 
+import nbformat
 import pytest
 import torch
 from hypothesis import settings
+from IPython.core.interactiveshell import InteractiveShell
 
 from ntn_core import kgc, logic
+from ntn_core.files import NOTEBOOKS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -46,6 +49,36 @@ def ntn():
     def run(*arguments, **options):
         command = [sys.executable, "-m", "ntn_core", *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+    return run
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """An IPython session in this process, which runs in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it.
+    yield InteractiveShell.instance()
+    InteractiveShell.clear_instance()
+
+
+@pytest.fixture
+def run_cells(shell):
+    """Run a notebook's cells in this process. Returns its variables, and its `widgets` if asked."""
+
+    def run(name, folder=NOTEBOOKS, widgets=False, **parameters):
+        shell.reset()
+        made = []
+        for cell in nbformat.read(folder / f"{name}.ipynb", 4).cells:
+            tags = cell.metadata.get("tags", [])
+            if cell.cell_type == "code" and (widgets or "skip-execution" not in tags):
+                (outcome := shell.run_cell(cell.source)).raise_error()
+                if "parameters" in tags:
+                    shell.push(parameters)
+                if "skip-execution" in tags:
+                    made.append(outcome.result)
+        return shell.user_ns | {"widgets": made}
 
     return run
 

@@ -7,7 +7,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from ntn_core import datasets, kgc, logic
-from ntn_core.experiments import link_prediction, reasoning
+from ntn_core.kgc.tasks import GRAPHS
+from ntn_core.logic.tasks import AUTHORS
 
 CONTENT = b"007\tnear\tNA\n"
 
@@ -61,16 +62,16 @@ def test_a_damaged_mirror_is_named(places, name):
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("name", link_prediction.GRAPHS)
+@pytest.mark.parametrize("name", GRAPHS)
 def test_real_graphs_have_their_pinned_digests(name):
-    graph, source = kgc.load_graph(name), link_prediction.GRAPHS[name]
+    graph, source = kgc.load_graph(name), GRAPHS[name]
     assert (graph.digest, len(graph.train)) == (source.digest, source.size)
 
 
 @pytest.mark.real_data
 def test_the_authors_pairs():
     corpus = logic.load_corpus()
-    assert corpus.digest == reasoning.AUTHORS.digest
+    assert corpus.digest == AUTHORS.digest
     assert (len(corpus.train), len(corpus.valid)) == (62_589, 13_413)
     assert sum(map(len, corpus.tests.values())) == 55_150
     assert (~corpus.train.sound).sum() == 5_134

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,16 +12,19 @@ import nbformat
 import pandas as pd
 import pytest
 
-from ntn_core import notebooks
-from ntn_core.files import NOTEBOOKS, ROOT
+from ntn_core.files import NOTEBOOKS, ROOT, RUNS
+from ntn_core.lab import notebooks
+from ntn_core.runs import records
 
+RELEASED = pd.read_csv(ROOT / "tests/fixtures/released_runs.csv", dtype=str)
 OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DATA_DIR"}
 
 
 def shows(cell):
     """Whether a cell displays something: through its study, or by ending in an expression."""
     body = ast.parse(cell.source).body
-    return "study.show(" in cell.source or isinstance(body[-1], ast.Expr | ast.Try)
+    through_study = re.search(r"^study\.(table|figure|claims|picture)\(", cell.source, re.MULTILINE)
+    return through_study or isinstance(body[-1], ast.Expr | ast.Try)
 
 
 def checked(notebook):
@@ -62,23 +66,63 @@ def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
             path.write_text(json.dumps(record))
     environment = {**OFFLINE, "PYTHONPATH": str(tmp_path)}
     result = nbval(tmp_path / "notebooks/02_link_prediction.ipynb", env=environment)
-    assert "2 failed, 4 passed" in result.stdout
+    assert "2 failed, " in result.stdout
+    assert "<numbers" in result.stdout
+    assert "Hits@3" in result.stdout
 
 
-def test_published_tables_are_what_the_records_render(ntn, tmp_path):
-    result = ntn("reproduce", "--profile", "paper", "--out", tmp_path, env=OFFLINE)
-    assert result.returncode == 0, result.stderr
-    fresh = sorted(path.name for path in (tmp_path / "figures").iterdir())
-    assert fresh == sorted(path.name for path in (ROOT / "figures").iterdir())
-    for name in fresh:
-        if name.endswith((".csv", ".md", ".tex")):
-            assert (tmp_path / "figures" / name).read_bytes() == (
-                ROOT / "figures" / name
-            ).read_bytes()
+@pytest.mark.parametrize("path", notebooks.select(), ids=lambda path: path.stem)
+def test_a_notebook_needs_only_the_core_and_says_where_its_files_go(path):
+    cells = nbformat.read(path, 4).cells
+    imports = re.findall(
+        r"^\s*(?:from|import) .*", "\n".join(c.source for c in cells), re.MULTILINE
+    )
+    assert not re.search(r"experiments|report|legacy|ntn_core\.(study|widgets)", " ".join(imports))
+    assert "build/paper" in str([cell.get("outputs") for cell in cells])
 
 
 @pytest.fixture(scope="module")
-def quick(ntn, tmp_path_factory):
+def paper(ntn, tmp_path_factory):
+    out = tmp_path_factory.mktemp("paper")
+    result = ntn("reproduce", "--profile", "paper", "--out", out, env=OFFLINE)
+    assert result.returncode == 0, result.stderr
+    return out
+
+
+def planned(out):
+    """The label and key of each run behind any output."""
+    runs = pd.concat(pd.read_csv(path, dtype=str) for path in out.glob("results/*.csv"))
+    return set(zip(runs.model, runs.key, strict=True))
+
+
+def released(profile):
+    runs = RELEASED[RELEASED.profile == profile]
+    return set(zip(runs.model, runs.key, strict=True))
+
+
+def test_published_tables_are_what_the_records_render(paper):
+    fresh = sorted(path.name for path in (paper / "figures").iterdir())
+    assert fresh == sorted(path.name for path in (ROOT / "figures").iterdir())
+    for name in fresh:
+        if name.endswith((".csv", ".md", ".tex")):
+            assert (paper / "figures" / name).read_bytes() == (ROOT / "figures" / name).read_bytes()
+
+
+def test_every_released_run_keeps_its_key_and_label(paper):
+    assert released("paper") <= planned(paper)
+
+
+def test_every_committed_record_is_whole_small_and_in_use(paper):
+    keys, paths = {key for _, key in planned(paper)}, list(RUNS.glob("*/*.json"))
+    assert paths
+    for path in paths:
+        record = records.read(path)
+        assert path.stat().st_size < 10_000
+        assert record["key"] in keys or "processor" in record["settings"], path
+
+
+@pytest.fixture(scope="module")
+def quick_out(ntn, tmp_path_factory):
     folder = tmp_path_factory.mktemp("with space")
     other = (
         folder / "jupyter/kernels/python3"
@@ -89,7 +133,12 @@ def quick(ntn, tmp_path_factory):
     )
     result = ntn("reproduce", cwd=folder, env={**OFFLINE, "JUPYTER_PATH": str(folder / "jupyter")})
     assert result.returncode == 0, result.stderr
-    return lambda name: pd.read_csv(folder / f"build/quick/figures/{name}.csv")
+    return folder / "build/quick"
+
+
+@pytest.fixture
+def quick(quick_out):
+    return lambda name: pd.read_csv(quick_out / f"figures/{name}.csv")
 
 
 def test_quick_link_predictors_beat_chance(quick):
@@ -111,7 +160,13 @@ def test_quick_sequence_models_beat_chance(quick):
     assert (quick("imdb_accuracy").groupby("model").accuracy.max() > 85).all()
 
 
-def test_quick_outputs_say_so_and_settle_no_claim(quick):
+def test_quick_outputs_say_so_and_settle_no_claim(quick, quick_out):
+    assert released("quick") <= planned(quick_out)
+    assert len(quick("claims")) == len(pd.read_csv(ROOT / "figures/claims.csv"))
+    for path in set(quick_out.glob("figures/*.md")) - {quick_out / "figures/README.md"}:
+        assert re.match(r"Quick profile, on (no data|(a )?generated)", path.read_text("utf-8")), (
+            path
+        )
     assert set(quick("claims").verdict) == {"inconclusive"}
     assert set(quick("claims").profile) == {"quick"}
     assert (quick("figure3_training_time").epoch_seconds > 0).all()
@@ -130,15 +185,79 @@ def test_a_misspelt_parameter_is_an_error(tmp_path):
     assert "Did you mean 'profile'" in result.stderr
 
 
+@pytest.mark.filterwarnings("ignore:Mine trains on the torch path")
 @pytest.mark.parametrize(
     ("name", "table"),
     [("02_link_prediction", "table3_link_prediction"), ("03_logic", "table7_logic_accuracy")],
 )
-def test_a_layer_of_your_own_adds_a_row(tmp_path, name, table):
+def test_a_layer_of_your_own_adds_a_row(run_cells, tmp_path, monkeypatch, name, table):
     (tmp_path / "mine.py").write_text("import ntn_core\nclass Mine(ntn_core.NTNDiag): pass")
+    monkeypatch.syspath_prepend(tmp_path)
     options = {"models": "diag,mine:Mine", "seeds": "[3]", "weight_decays": "1e-4", "epochs": 1}
-    result = papermill(f"{name}.ipynb", tmp_path, profile="quick", **options)
-    assert result.returncode == 0, result.stderr
+    run_cells(name, profile="quick", workers=1, settings={"batch_size": 100}, **options)
     rows = pd.read_csv(tmp_path / f"build/quick/figures/{table}.csv").set_index("model")[-2:]
     assert rows.index[-1] == "Mine"
     assert (set(rows.status), set(rows.profile)) == ({"complete"}, {"custom"})
+
+
+def test_any_setting_is_a_parameter_and_only_its_runs_are_trained(tmp_path):
+    given = "{profile: quick, models: diag, seeds: 0, weight_decays: 0.0002, epochs: 7, "
+    given += "settings: {k: 11}}"
+    command = [sys.executable, "-m", "papermill", NOTEBOOKS / "03_logic.ipynb", "out.ipynb"]
+    subprocess.run([*command, "-y", given], cwd=tmp_path, env=OFFLINE, check=True)
+    (record,) = map(records.read, tmp_path.glob("build/quick/runs/logic/*.json"))
+    assert record["settings"].items() >= {"k": 11, "epochs": 7, "weight_decay": 0.0002}.items()
+    caption = (tmp_path / "build/quick/figures/table7_logic_accuracy.md").read_text("utf-8")
+    assert caption.startswith(
+        "Quick profile, on generated logic pairs; "
+        "models=diag, weight_decays=0.0002, seeds=0, epochs=7, k=11"
+    )
+    assert not (tmp_path / "build/quick/figures/claims_logic.csv").exists()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("02_link_prediction", "link_prediction_curves"),
+        pytest.param("03_logic", "logic_curves", marks=pytest.mark.slow),
+        pytest.param("05_depth_efficiency", "imdb_accuracy", marks=pytest.mark.slow),
+        ("06_beyond_the_paper", "modern_curves"),
+        ("08_authors_code", "table7_as_coded"),
+    ],
+)
+def test_without_records_a_notebook_runs_through_and_saves_nothing_empty(
+    run_cells, tmp_path, name, output
+):
+    assert output in run_cells(name, epochs=3)["study"].frames
+    assert not list(tmp_path.glob(f"build/paper/figures/{output}.*"))
+    assert not (tmp_path / "build/paper/runs").exists()
+
+
+def test_the_overview_prefers_your_claims_and_names_the_missing(run_cells, tmp_path):
+    own = pd.read_csv(ROOT / "figures/claims_timing.csv")[:1].assign(claim="Mine")
+    (tmp_path / "figures").mkdir()
+    for profile, count in [("paper", 34), ("quick", 1)]:
+        own.assign(profile=profile).to_csv(tmp_path / "figures/claims_timing.csv", index=False)
+        gathered = run_cells("00_overview", profile=profile, out=tmp_path)["study"].frames["claims"]
+        assert (len(gathered), "Mine" in set(gathered.claim)) == (count, True)
+    text = (tmp_path / "figures/claims.md").read_text("utf-8")
+    assert "02_link_prediction, 03_logic, 05_depth_efficiency are missing" in text
+
+
+def test_sweep_trains_one_experiment_and_writes_only_records(ntn, tmp_path):
+    copy, out = tmp_path / "copy", tmp_path / "out"
+    for folder in ("ntn_core", "data", "notebooks"):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__*__"))
+    lost = [next((copy / "data/runs" / task).iterdir()) for task in ("theorems", "sequence")]
+    for path in lost:
+        path.unlink()
+    environment = {**OFFLINE, "PYTHONPATH": str(copy)}
+    result = ntn("sweep", "theorems", "--workers", 1, "--out", out, cwd=copy, env=environment)
+    assert result.returncode == 0, result.stderr
+    assert [path.name for path in out.rglob("*.*") if path.is_file()] == [lost[0].name]
+
+
+def test_every_released_experiment_can_be_swept():
+    for experiment, runs in RELEASED.groupby("experiment"):
+        assert set(runs.task) == set(notebooks.EXPERIMENTS[experiment][1].split())

@@ -25,7 +25,7 @@ def reproduce(
 
     Example: ntn reproduce --profile paper --retrain --only 03_logic
     """
-    from ntn_core import notebooks, parameters
+    from ntn_core.lab import notebooks, parameters
 
     out = out or Path("build", parameters.parse("profile", profile))
     notebooks.reproduce(
@@ -51,7 +51,7 @@ def verify(
 
     Example: ntn verify --table 7 --model RNTN-Diag
     """
-    from ntn_core import verification
+    from ntn_core.lab import verification
 
     if table is not None and model is not None and sample is None:
         checks = verification.row_checks(table, model, dataset)
@@ -65,7 +65,7 @@ def verify(
 
 
 def benchmark(
-    out: Annotated[Path, Option(help="Where to write runs/ and figures/speed.")] = Path(
+    out: Annotated[Path, Option(help="Where to write runs/ and figures/.")] = Path(
         "build/benchmark"
     ),
 ) -> None:
@@ -73,21 +73,17 @@ def benchmark(
 
     Example: ntn benchmark --out build/benchmark
     """
-    from ntn_core.experiments import link_prediction, reasoning, speed
-    from ntn_core.report import timing
-    from ntn_core.runs import records
-    from ntn_core.study import Study
+    from ntn_core import runs, speed
+    from ntn_core.lab import notebooks
 
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:  # So that it always measures afresh.
-        measured = Study("paper", out=folder, retrain=True).results(runs := speed.runs())
-        for run in runs:
-            records.write(run.path(out / "runs"), records.read(run.path(Path(folder, "runs"))))
-    study = Study("paper", out=out)
-    grids = (study.results(task.runs(study)) for task in (link_prediction, reasoning))
-    table = timing.speed(measured, *grids)
-    table.save(out / "figures", study.label)
-    print(table.view.to_string(index=False))
+    with tempfile.TemporaryDirectory() as name:  # So that it always measures afresh.
+        folder = Path(name)
+        runs.sweep(speed.runs(), folder)
+        for run in speed.runs():
+            runs.records.write(run.path(out / "runs"), runs.records.read(run.path(folder)))
+    notebooks.reproduce(out, ["timing"])
+    print((out / "figures/speed.md").read_text("utf-8"))
 
 
 def sweep(
@@ -100,12 +96,10 @@ def sweep(
 
     Example: ntn sweep logic link_prediction
     """
-    from ntn_core.experiments.catalogue import planned
     from ntn_core.files import RUNS
-    from ntn_core.study import Study
+    from ntn_core.lab import notebooks
 
-    study = Study("paper", out=out or RUNS.parent, train=True, workers=workers, scheduler=scheduler)
-    study.results(planned(study, experiments or ()))
+    notebooks.sweep(experiments or (), out or RUNS.parent, workers=workers, scheduler=scheduler)
 
 
 def figures(only: Only = None) -> None:
@@ -113,6 +107,6 @@ def figures(only: Only = None) -> None:
 
     Example: ntn figures --only 03_logic
     """
-    from ntn_core import notebooks
+    from ntn_core.lab import notebooks
 
     notebooks.publish(only or ())

@@ -9,7 +9,7 @@ remembers its last step, and catches up on the missed ones when it is next read.
 scaled to unit length at every step, that is caught up on too.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -47,9 +47,6 @@ from ntn_core.compiled.simd import (
     tanh,
 )
 
-if TYPE_CHECKING:
-    from ntn_core.kgc.scorer import Scorer
-
 _CHUNK = 48  # Triples of one relation that are processed together.
 
 
@@ -66,10 +63,10 @@ class Shape(NamedTuple):
 
 
 class Trainer:
-    """Takes the same steps as `kgc.paper.TorchTrainer`."""
+    """Takes the same steps as `kgc.paper.TorchTrainer`, on a `kgc.scorer.Scorer`."""
 
     def __init__(
-        self, model: "Scorer", batch_size: int, adagrad: tuple[float, ...], scale_each_step: bool
+        self, model: Any, batch_size: int, adagrad: tuple[float, ...], scale_each_step: bool
     ) -> None:
         layer = model.layer
         kind, parts = kind_of(layer), layer.numbers_per_dimension

@@ -12,7 +12,7 @@ a comparison's outputs take. With `summands`, S is the sum of that many weights 
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -49,10 +49,6 @@ from ntn_core.compiled.simd import (
     tanh,
 )
 
-if TYPE_CHECKING:
-    from ntn_core.logic.model import Model
-    from ntn_core.logic.pairs import Pairs
-
 # Blocks of the flat weights: 3 * layer + projection, then the three biases, then these.
 BIAS, LEAVES, CLASSIFIER, CLASSIFIER_BIAS = 9, 12, 13, 14
 JOINT, COMPARISON, CLASSES = 2, 2, 7
@@ -71,12 +67,12 @@ class Shape(NamedTuple):
 
 
 class Trainer:
-    """Takes the same steps as `logic.training.TorchTrainer`."""
+    """Takes the same steps as `logic.training.TorchTrainer`, on a `logic.Model` and `Pairs`."""
 
     def __init__(
         self,
-        model: "Model",
-        pairs: "Pairs",
+        model: Any,
+        pairs: Any,
         batch_size: int,
         adadelta: tuple[float, float, float],
         variant: object = None,
@@ -89,7 +85,7 @@ class Trainer:
         if variant == "ntn_as_coded":
             m, summands = 1, [weights.pop("compose.W"), weights.pop("compare.W")]
             for name, layer in (("compose", model.compose), ("compare", model.compare)):
-                weights[f"{name}.S"], weights[f"{name}.T"] = layer.factors()  # type: ignore[operator]
+                weights[f"{name}.S"], weights[f"{name}.T"] = layer.factors()
         self.packing = Packing(
             [p[None] for p in weights.values()],
             lambda *numbers: _arrange(kind, dict(zip(weights, numbers, strict=True))),

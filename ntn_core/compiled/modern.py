@@ -1,7 +1,7 @@
 """The two halves of the modern recipe's step: the softmax's gradient, and Adagrad with N3."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,14 +24,10 @@ from ntn_core.compiled.simd import (
     total,
 )
 
-if TYPE_CHECKING:
-    from ntn_core.kgc.scorer import Query
-    from ntn_core.kgc.steps import Candidates
-
 _PRODUCTS = 2**19  # Of slices and rivals, held at once in cache.
 
 
-def softmax_loss(query: "Query", vectors: Tensor, candidates: "Candidates") -> Tensor:
+def softmax_loss(query: Any, vectors: Tensor, candidates: Any) -> Tensor:
     """Equals `kgc.steps.softmax_loss`."""
     A, u = query.A, torch.ones_like(query.c) if query.u is None else query.u
     if vectors.shape[1] % LANES:

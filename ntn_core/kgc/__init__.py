@@ -5,8 +5,9 @@ from ntn_core.kgc.benchmarks import family_graph, load_graph
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.model import Model
 from ntn_core.kgc.reading import TripleFileError, read_triples
-from ntn_core.kgc.storage import ModelFileError, load
+from ntn_core.kgc.storage import load
 from ntn_core.kgc.training import fit
+from ntn_core.storage import ModelFileError
 
 __all__ = [
     "Graph",

@@ -1,6 +1,5 @@
 """A trained link predictor, used by name."""
 
-import os
 import warnings
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -14,12 +13,14 @@ from ntn_core.kgc import modern, paper, ranking
 from ntn_core.kgc.graph import SPLITS, Graph
 from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
 from ntn_core.kgc.splitting import overlap
+from ntn_core.storage import File, Format, weights_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Settings: TypeAlias = paper.Settings | modern.Settings
 RECIPES: dict[str, type[Settings]] = {"modern": modern.Settings, "paper": paper.Settings}
+FORMAT = Format("ntn-core link predictor", 2)
 _ENDS = ("tail", "head")  # What is predicted when side 0 or side 1 is known.
 
 
@@ -145,15 +146,26 @@ class Model(nn.Module):
 
     def plot_learning_curve(self, title: str = "") -> "Figure":
         """The training loss by epoch, and the validation MRR if there is one."""
-        from ntn_core.report.own_graph import learning_curve
+        from ntn_core.kgc.curves import learning_curve
 
         return learning_curve(self.history, title)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: File) -> None:
         """Write one safetensors file, atomically. `kgc.load` needs nothing else."""
-        from ntn_core.kgc.storage import save
-
-        save(self, path)
+        settings = dict(vars(self.settings))
+        if own := isinstance(settings["model"], type):
+            settings["model"] = settings["model"].__name__
+        about = {
+            "entities": self.graph.entities,
+            "relations": self.graph.relations,
+            "recipe": self.recipe,
+            "settings": settings,
+            "own_layer": own,
+            "history": self.history,
+            "interrupted": self.interrupted,
+        }
+        facts = {f"facts.{name}": torch.tensor(self.graph.split(name)) for name in SPLITS}
+        FORMAT.write(path, about, weights_of(self.scorer) | facts)
 
     def _numbered(self, triples: pd.DataFrame, skip_unknown: bool = False) -> np.ndarray:
         ids = self.graph.number(triples)

@@ -11,17 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from ntn_core.checks import number, whole
 from ntn_core.compiled import modern as compiled
 from ntn_core.kgc import ranking, steps
+from ntn_core.kgc.batches import Batch, Queries
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
 from ntn_core.kgc.steps import Candidates
-from ntn_core.training import progress_bar
+from ntn_core.training import each_epoch, progress_bar
 
 _VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
+_CLEAR_GAIN = 1e-4  # In validation MRR. A smaller one does not renew the patience.
 _SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
 _RECENCY = 5  # Snapshot t weighs about t to this power less one.
 _PAIRED = ("embeddings", "layer.w")  # The weights that a complex layer reads as complex.
@@ -48,19 +51,26 @@ class Settings(CommonSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("dimension", "negatives", "batch_size", "patience"):
-            if getattr(self, name) is not None or name in ("negatives", "patience"):
-                whole(name, getattr(self, name))
+        whole("negatives", self.negatives)
+        whole("patience", self.patience)
+        whole("draws", self.draws, 0)
+        number("scale", self.scale, positive=True)
+        number("relation_rate", self.relation_rate, positive=True)
+        if self.dimension is not None:
+            whole("dimension", self.dimension)
+        if self.batch_size is not None:
+            whole("batch_size", self.batch_size)
         if self.n3 is not None:
             number("n3", self.n3)
-        whole("draws", self.draws, 0)
-        for name in ("scale", "relation_rate"):
-            number(name, getattr(self, name), positive=True)
 
     def scorer(self, entities: int, relations: int) -> Scorer:
-        dimension = self.dimension or (200 if self.model in ("diag", "distmult") else 100)
-        linear = self.model == "nn" if self.linear is None else self.linear
-        layer = self.layer(dimension, relations * (1 + self.reciprocal), linear)
+        dimension, linear = self.dimension, self.linear
+        if dimension is None:
+            dimension = 200 if self.model in ("diag", "distmult") else 100
+        if linear is None:
+            linear = self.model == "nn"
+        groups = 2 * relations if self.reciprocal else relations
+        layer = self.layer(dimension, groups, linear)
         model = Scorer(entities, layer, self.neural, self.reciprocal, self.scale)
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter, std=1e-3)
@@ -91,64 +101,112 @@ class Trainer:
 
     def epoch(self, triples: np.ndarray, progress: bool = False, *, learn: bool = True) -> float:
         """Ask for each triple's tail and for its head. Returns the mean loss."""
-        size = self.settings.batch_size or int(np.clip(len(triples) // 25, 32, 1000))
-        order, total = self.rng.permutation(2 * len(triples)), 0.0
-        starts, device = range(0, len(order), size), self.model.embeddings.device
-        snapshots = starts[:: -math.ceil(len(starts) / _SNAPSHOTS)]
+        size = self.settings.batch_size
+        if size is None:
+            size = int(np.clip(len(triples) // 25, 32, 1000))
+        order = self.rng.permutation(2 * len(triples))
+        starts = range(0, len(order), size)
+        snapshot_every = math.ceil(len(starts) / _SNAPSHOTS)
+        snapshot_starts = starts[::-snapshot_every]  # Counted back, so that the last step is one.
+        total = 0.0
         for start in progress_bar(starts, progress, unit="step", leave=False, delay=5):
-            side, row = np.divmod(np.sort(order[start : start + size]), len(triples))
-            ids = np.stack(
-                [triples[row, 2 * side], triples[row, 1], triples[row, 2 - 2 * side], side]
-            )
-            total += self.step(*torch.as_tensor(ids, device=device), learn=learn)
-            if self.settings.averaging and start in snapshots:
-                self.snapshots += 1
-                for mean, p in zip(self.model.parameters(), self.moving.parameters(), strict=True):
-                    mean.data.lerp_(p.data, _RECENCY / (self.snapshots - 1 + _RECENCY))
+            queries = Queries.of(triples, order[start : start + size], self.model.embeddings.device)
+            total += self.step(queries, learn=learn)
+            if self.settings.averaging and start in snapshot_starts:
+                self._average()
         return total / len(order)
 
-    def step(
-        self, anchor: Tensor, relation: Tensor, answer: Tensor, side: Tensor, *, learn: bool
-    ) -> float:
-        """Train on a batch of queries, sorted by `side`."""
-        model, s = self.moving, self.settings
-        entities, size = len(model.embeddings), len(anchor)
-        count = min(s.negatives, entities)
-        rivals = torch.as_tensor(self.rng.choice(entities, count, replace=False)).to(anchor)
-        phases = torch.as_tensor(self.rng.random(size), device=anchor.device)
-
-        # From here on, entities and groups of weights are numbered among those of the batch.
-        read, local = torch.cat([anchor, answer, rivals]).unique(return_inverse=True)
-        anchor, answer, rivals = local.split([size, size, count])
-        group = 2 * relation + side if model.reciprocal else relation
-        groups, group, uses = group.unique(return_inverse=True, return_counts=True)
-        rows = {name: read if name == "embeddings" else groups for name in self.squares}
+    def step(self, queries: Queries, *, learn: bool) -> float:
+        """Returns the summed loss. Without `learn`, only Adagrad's sums change."""
+        entities = len(self.moving.embeddings)
+        drawn = self.rng.choice(entities, min(self.settings.negatives, entities), replace=False)
+        batch = Batch.of(queries, torch.as_tensor(drawn).to(queries.anchor), self.moving.reciprocal)
         weights = {
-            name: p.detach().index_select(0, rows[name]).requires_grad_()
-            for name, p in model.named_parameters()
+            name: parameter.detach().index_select(0, batch.rows(name)).requires_grad_()
+            for name, parameter in self.moving.named_parameters()
         }
-        vectors, loss = weights["embeddings"], 0.0
-        offset = math.log(entities / count)  # Each rival stands for this many entities.
-        tails = size if model.reciprocal else int((side == 0).sum())
-        for fixed, part in enumerate([slice(tails), slice(tails, size)]):
-            if len(anchor[part]):
-                inputs = vectors.index_select(0, anchor[part]), group[part], fixed
-                query = torch.func.functional_call(model, weights, inputs)
-                chosen = Candidates(answer[part], rivals, offset, s.draws, phases[part])
-                (value := self.steps.softmax_loss(query, vectors, chosen)).backward()
-                loss += value.item()
-
-        # N3 charges each query for its two entities and for its relation's mean slice.
-        mentions = local[: 2 * size].bincount(minlength=len(read))
-        charged = {"embeddings": mentions, "u": 0 * uses, "layer.b": 0 * uses}
-        for name, p in model.named_parameters():
-            if (gradient := weights[name].grad) is not None:
-                n3 = self.n3 * charged.get(name, uses / model.layer.k).to(p)
-                parts = model.layer.numbers_per_dimension if name in _PAIRED else 1
-                rate = learn * (s.learning_rate if name == "embeddings" else s.relation_rate)
-                squares = self.squares[name]
-                self.steps.descend(p.data, squares, rows[name], gradient, n3, parts, rate)
+        loss = self._backward(batch, weights)
+        for name, weight in weights.items():
+            if weight.grad is not None:
+                self._descend(name, batch, weight.grad, learn)
         return loss
+
+    def resume(self, triples: np.ndarray, trained: int, progress: bool) -> None:
+        """Take up a model that has `trained` epochs behind it.
+
+        Adagrad's first steps are its largest, and would undo that training. So estimate the sums
+        that it had reached, from a pass that moves nothing.
+        """
+        self.epoch(triples, progress, learn=False)
+        for squares in self.squares.values():
+            squares *= trained
+        self.snapshots *= trained
+
+    def _backward(self, batch: Batch, weights: dict[str, Tensor]) -> float:
+        """The softmax loss. Leaves its gradient in `weights`."""
+        vectors = weights["embeddings"]
+        phases = torch.as_tensor(self.rng.random(len(batch.anchor)), device=vectors.device)
+        entities_per_rival = len(self.moving.embeddings) / len(batch.rivals)
+        offset, total = math.log(entities_per_rival), 0.0
+        for side in batch.side.unique().tolist():
+            asked = batch.side == side
+            anchors = vectors.index_select(0, batch.anchor[asked])
+            query = functional_call(self.moving, weights, (anchors, batch.group[asked], side))
+            candidates = Candidates(
+                batch.answer[asked], batch.rivals, offset, self.settings.draws, phases[asked]
+            )
+            loss = self.steps.softmax_loss(query, vectors, candidates)
+            loss.backward()
+            total += loss.item()
+        return total
+
+    def _descend(self, name: str, batch: Batch, gradient: Tensor, learn: bool) -> None:
+        """Adagrad's step on one weight, with the gradient of N3 added."""
+        weight = self.moving.get_parameter(name).data
+        n3 = self.n3 * self._charges(name, batch).to(weight)
+        parts = self.moving.layer.numbers_per_dimension if name in _PAIRED else 1
+        rate = self.settings.learning_rate if name == "embeddings" else self.settings.relation_rate
+        if not learn:
+            rate = 0.0
+        self.steps.descend(weight, self.squares[name], batch.rows(name), gradient, n3, parts, rate)
+
+    def _charges(self, name: str, batch: Batch) -> Tensor:
+        """How often N3 counts each row. A query pays for its two entities and its mean slice."""
+        if name == "embeddings":
+            return torch.cat([batch.anchor, batch.answer]).bincount(minlength=len(batch.entities))
+        if name in ("u", "layer.b"):
+            return torch.zeros_like(batch.groups)
+        return batch.group.bincount() / self.moving.layer.k
+
+    def _average(self) -> None:
+        self.snapshots += 1
+        share = _RECENCY / (self.snapshots - 1 + _RECENCY)
+        for mean, latest in zip(self.model.parameters(), self.moving.parameters(), strict=True):
+            mean.data.lerp_(latest.data, share)
+
+
+class BestEpoch:
+    """Keeps the weights that validate best, and counts the epochs since the last clear gain."""
+
+    def __init__(self, model: Scorer, graph: Graph) -> None:
+        self.model, self.facts = model, graph.facts
+        self.sample = np.random.default_rng(0).permutation(graph.valid)[:_VALIDATION]
+        self.weights: dict[str, Tensor] | None = None
+        self.mrr, self.waited = -math.inf, 0
+
+    def validate(self) -> dict[str, float]:
+        """The model's `valid_mrr`, or nothing if the graph has no validation triples."""
+        if len(self.sample) == 0:
+            return {}
+        mrr = ranking.metrics(ranking.ranks(self.model, self.sample, self.facts))["mrr"]
+        self.waited = 0 if mrr > self.mrr + _CLEAR_GAIN else self.waited + 1
+        if mrr > self.mrr:
+            self.mrr, self.weights = mrr, copy.deepcopy(self.model.state_dict())
+        return {"valid_mrr": mrr}
+
+    def restore(self) -> None:
+        if self.weights is not None:
+            self.model.load_state_dict(self.weights)
 
 
 def train(
@@ -159,36 +217,17 @@ def train(
     `trained` counts the epochs that the model has behind it.
     """
     n3 = default_n3(graph) if settings.n3 is None else settings.n3
-    trainer = Trainer(model, settings, n3, backend)
-    sample = np.random.default_rng(0).permutation(graph.valid)[:_VALIDATION]
-    kept: dict[str, Tensor] = {}
-    best, waited = -math.inf, 0
-
-    def validate() -> float:
-        nonlocal best, waited, kept
-        mrr = ranking.metrics(ranking.ranks(model, sample, graph.facts))["mrr"]
-        waited = 0 if mrr > best + 1e-4 else waited + 1
-        if mrr > best:
-            best, kept = mrr, {name: x.clone() for name, x in model.state_dict().items()}
-        return mrr
-
+    trainer, best = Trainer(model, settings, n3, backend), BestEpoch(model, graph)
     try:
         if trained and settings.epochs:
-            if len(sample):
-                validate()
-            # Adagrad's first steps are its largest, and would undo the training. So estimate
-            # the sums that it had reached from a pass that moves nothing.
-            trainer.epoch(graph.train, progress, learn=False)
-            for squares in trainer.squares.values():
-                squares *= trained
-            trainer.snapshots *= trained
-        for _ in range(settings.epochs):
+            best.validate()
+            trainer.resume(graph.train, trained, progress)
+        for _ in each_epoch(settings.epochs):
             row = {"loss": trainer.epoch(graph.train, progress)}
-            if len(sample) and math.isfinite(row["loss"]):
-                row["valid_mrr"] = validate()
+            if math.isfinite(row["loss"]):
+                row |= best.validate()
             yield row
-            if waited >= settings.patience:
+            if best.waited >= settings.patience:
                 break
     finally:
-        if kept:
-            model.load_state_dict(kept)
+        best.restore()

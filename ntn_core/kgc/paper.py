@@ -11,6 +11,7 @@ from ntn_core.checks import number, one_of, whole
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
+from ntn_core.training import each_epoch
 
 EPSILON = 1e-8
 
@@ -117,7 +118,7 @@ def train(model: Scorer, graph: Graph, settings: Settings, backend: str) -> Epoc
     """Yield each epoch's mean loss. The model is left as the last finished step leaves it."""
     trainer, draw = make_trainer(model, settings, backend), sampler(graph, settings)
     try:
-        for _ in range(settings.epochs):
+        for _ in each_epoch(settings.epochs):
             yield {"loss": trainer.epoch(*draw()) / len(graph.train)}
     finally:
         trainer.sync()

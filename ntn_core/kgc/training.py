@@ -23,6 +23,7 @@ from ntn_core.training import (
     choose_backend,
     make_settings,
     one_thread,
+    own_layer,
     progress_bar,
     seeded,
     usable_device,
@@ -66,7 +67,7 @@ def fit(
     if not isinstance(graph, Graph) or len(graph.train) == 0:
         raise ValueError("fit needs a Graph with training triples; see Graph.from_triples")
     if start is not None and not isinstance(start, Model):
-        start = storage.load(start, model if isinstance(model, type) else None)
+        start = storage.load(start, own_layer(model))
     settings = _settings(
         recipe, start, vectors, options | ({} if model is None else {"model": model})
     )

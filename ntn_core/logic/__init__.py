@@ -3,10 +3,11 @@
 from ntn_core.logic.data import generate, generate_examples, load_corpus, read_examples
 from ntn_core.logic.exact import exact_model
 from ntn_core.logic.formulas import RELATIONS, Formula, FormulaError, parse, relation, show
-from ntn_core.logic.model import Model
+from ntn_core.logic.model import Model, load
 from ntn_core.logic.pairs import Corpus, Example, Pairs
 from ntn_core.logic.tied import fit_tied
 from ntn_core.logic.training import Settings, fit
+from ntn_core.storage import ModelFileError
 
 __all__ = [
     "RELATIONS",
@@ -15,6 +16,7 @@ __all__ = [
     "Formula",
     "FormulaError",
     "Model",
+    "ModelFileError",
     "Pairs",
     "Settings",
     "exact_model",
@@ -22,6 +24,7 @@ __all__ = [
     "fit_tied",
     "generate",
     "generate_examples",
+    "load",
     "load_corpus",
     "parse",
     "read_examples",

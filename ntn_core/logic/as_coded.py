@@ -61,7 +61,7 @@ def _zero_comparison_bias(layer: PairLayer) -> None:
         nn.init.zeros_(layer.b)
 
 
-AS_CODED: dict[object, type[PairLayer]] = {
+AS_CODED: dict[str, type[PairLayer]] = {
     "ntn_as_coded": NTNAsCoded,
     "smd_as_coded": NTNSMDAsCoded,
 }

@@ -7,9 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError
+from ntn_core.layers import LAYERS, PairLayer
+from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.formulas import RELATIONS, Formula, as_formula
 from ntn_core.logic.pairs import Example, Pairs
-from ntn_core.training import LayerFactory
+from ntn_core.storage import File, Format, restore, weights_of
+from ntn_core.training import LayerFactory, layer_factory, takes_rank
+
+FORMAT = Format("ntn-core logic model", 1)
+BUILT_IN = LAYERS | AS_CODED
 
 
 class Model(nn.Module):
@@ -82,3 +88,31 @@ class Model(nn.Module):
         """The model's answer for two formulas over its variables: one of = < > ^ | v #."""
         pairs = Pairs.encode([Example("#", as_formula(left), as_formula(right))], self.variables)
         return RELATIONS[self.classes(pairs)[0]]
+
+    def save(self, path: File) -> None:
+        """Write one safetensors file, atomically, for `logic.load`."""
+        kind, names = type(self.compare), {layer: name for name, layer in BUILT_IN.items()}
+        about = {
+            "layer": names.get(kind, kind.__name__),
+            "own_layer": kind not in names,
+            "n": self.compare.n,
+            "k": self.compare.k,
+            "m": getattr(self.compare, "m", None) if takes_rank(kind) else None,
+            "variables": self.variables,
+            "scoring_batch": self.scoring_batch,
+            "history": self.history,
+        }
+        FORMAT.write(path, about, weights_of(self))
+
+
+def load(path: File, layer: type[PairLayer] | None = None) -> Model:
+    """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
+    with FORMAT.read(path) as (about, tensors):
+        kind = layer if about["own_layer"] else BUILT_IN[about["layer"]]
+        if kind is None:
+            call = f"logic.load(path, layer={about['layer']})"
+            raise ValueError(f"it uses your own layer: call {call}")
+        factory = layer_factory(kind, about["m"])
+        model = restore(lambda: Model(factory, about["variables"], about["n"], about["k"]), tensors)
+        model.scoring_batch, model.history = about["scoring_batch"], about["history"]
+    return model

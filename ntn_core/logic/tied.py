@@ -17,7 +17,7 @@ from ntn_core.checks import number, one_of, whole
 from ntn_core.layers import NTNDiag
 from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus
-from ntn_core.training import check_loss, make_settings, one_thread, progress_bar, seeded
+from ntn_core.training import check_loss, each_epoch, make_settings, one_thread, seeded
 
 TIES = ("composition", "comparison", "negation")
 
@@ -125,7 +125,7 @@ def fit_tied(corpus: Corpus, *, progress: bool = True, **options: Any) -> Model:
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, s.learning_rate, s.epochs * len(starts)
     )
-    for epoch in progress_bar(range(1, s.epochs + 1), progress, unit="epoch"):
+    for epoch in each_epoch(s.epochs, progress):
         order, total = rng.permutation(len(pairs)), 0.0
         for batch in (pairs[order[start : start + s.batch_size]] for start in starts):
             loss = cross_entropy(model(batch), torch.as_tensor(batch.labels))

@@ -8,9 +8,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from ntn_core.checks import number, whole
-from ntn_core.layers import LAYERS
 from ntn_core.logic.as_coded import AS_CODED
-from ntn_core.logic.model import Model
+from ntn_core.logic.model import BUILT_IN, Model
 from ntn_core.logic.pairs import Corpus, Pairs
 from ntn_core.training import (
     LayerFactory,
@@ -19,10 +18,10 @@ from ntn_core.training import (
     check_loss,
     check_weights,
     choose_backend,
+    each_epoch,
     layer_factory,
     make_settings,
     one_thread,
-    progress_bar,
     seeded,
 )
 
@@ -43,7 +42,7 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_choice(self.model, [*LAYERS, *map(str, AS_CODED)])
+        check_choice(self.model, BUILT_IN)
         self.factory()
         for name in ("dimension", "k", "batch_size"):
             whole(name, getattr(self, name))
@@ -52,7 +51,8 @@ class Settings:
         number("weight_decay", self.weight_decay)
 
     def factory(self) -> LayerFactory:
-        return layer_factory(AS_CODED.get(self.model, self.model), self.m)
+        layer = BUILT_IN[self.model] if isinstance(self.model, str) else self.model
+        return layer_factory(layer, self.m)
 
 
 class Trainer(Protocol):
@@ -140,7 +140,7 @@ def fit(
     settings = make_settings(Settings, model=model, **options)
     network, trainer = prepare(corpus.train, settings, backend, device)
     rng = np.random.default_rng(settings.seed)
-    for epoch in progress_bar(range(1, settings.epochs + 1), progress, unit="epoch"):
+    for epoch in each_epoch(settings.epochs, progress):
         row = {"epoch": epoch, "loss": trainer.epoch(rng.permutation(len(corpus.train)))}
         check_loss(row["loss"], epoch)
         if epoch % 20 == 0 or epoch in (5, 10, settings.epochs):

@@ -2,6 +2,7 @@
 
 from ntn_core.runs.records import (
     NO_DATA,
+    TIMES,
     NoSettings,
     Record,
     RecordError,
@@ -9,13 +10,15 @@ from ntn_core.runs.records import (
     Run,
     Source,
     Task,
+    Training,
     find,
     on_recorded_machine,
 )
-from ntn_core.runs.sweeps import SweepError, sweep
+from ntn_core.runs.sweeps import SweepError, duration, sweep
 
 __all__ = [
     "NO_DATA",
+    "TIMES",
     "NoSettings",
     "Record",
     "RecordError",
@@ -24,6 +27,8 @@ __all__ = [
     "Source",
     "SweepError",
     "Task",
+    "Training",
+    "duration",
     "find",
     "on_recorded_machine",
     "sweep",

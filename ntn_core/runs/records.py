@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from ntn_core.training import one_thread
 
 FORMAT = 1
 Record: TypeAlias = dict[str, Any]
+TIMES = ("epoch_seconds", "epoch_seconds_std")
 _FIELDS = {
     "key": str,
     "task": str,
@@ -42,6 +44,25 @@ class Result:
     details: dict[str, Any] = field(default_factory=dict)  # Learning curves, say.
     backend: str = "torch"
 
+    @classmethod
+    def of_times(cls, seconds: list[float], backend: str) -> "Result":
+        """The `TIMES` of an epoch that was timed repeatedly."""
+        summary = statistics.fmean(seconds), statistics.pstdev(seconds)
+        return cls(dict(zip(TIMES, summary, strict=True)), {"repeats": seconds}, backend)
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    """For a task that only describes its data."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """How to get the model behind a record."""
+
+    fit: Callable[[Any, Any], Any]  # (settings, data). The model has `save`.
+    load: Callable[[Path, Any], Any]  # (its file, settings)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -50,8 +71,11 @@ class Task:
     name: str
     version: int
     compute: Callable[[Any, Any], Result]  # (settings, data)
-    seconds: Callable[[Any, int], float]  # A rough cost, from (settings, Source.size).
+    seconds: Callable[[Any, int], float] = lambda *_: 1  # Roughly, from (settings, Source.size).
     timing: bool = False  # Timings belong to a machine, and run alone on it.
+    settings: type = NoSettings
+    metrics: tuple[str, ...] = ()  # A frame of results has these columns before any record does.
+    training: Training | None = None
 
 
 @dataclass(frozen=True)
@@ -62,19 +86,22 @@ class Source:
     digest: str
     size: int  # Training examples.
     load: Callable[[], Any]
+    title: str | None = None  # For captions, which otherwise use the name.
 
     @classmethod
-    def of(cls, name: str, data: Any) -> "Source":
+    def of(cls, name: str, data: Any, title: str | None = None) -> "Source":
         """A data set that is already in memory, with a `digest` and a `train` split."""
-        return cls(name, data.digest, len(data.train), lambda: data)
+        return cls(name, data.digest, len(data.train), lambda: data, title)
+
+    def checked(self) -> Any:
+        """The data, if it is what the digest says."""
+        data = self.load()
+        if (digest := getattr(data, "digest", self.digest)) != self.digest:
+            raise ValueError(f"data set {self.name} has digest {digest}, not {self.digest}")
+        return data
 
 
-NO_DATA = Source("none", "none", 0, lambda: None)
-
-
-@dataclass(frozen=True)
-class NoSettings:
-    """For a task that only describes its data."""
+NO_DATA = Source("none", "none", 0, lambda: None, "generated inputs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +111,16 @@ class Run:
     source: Source
     label: str  # The model's name in tables.
     machine: str | None = None  # The processor of a timing that was taken elsewhere.
+
+    @classmethod
+    def of(cls, record: Record, task: Task, source: Source) -> "Run":
+        """The run that made a record, named after its model."""
+        given = {f.name: f.metadata.get("unstated") for f in dataclasses.fields(task.settings)}
+        for name in given.keys() & record["settings"].keys():
+            value = record["settings"][name]
+            given[name] = tuple(value) if isinstance(value, list) else value
+        label = given.get("model") or task.name
+        return cls(task, task.settings(**given), source, label, record["settings"].get("processor"))
 
     @cached_property
     def identity(self) -> Record:
@@ -205,9 +242,9 @@ def find(run: Run, folders: Iterable[Path]) -> Record | None:
 
 
 def on_recorded_machine(runs: Sequence[Run], folders: Sequence[Path]) -> Sequence[Run]:
-    """Point timings at the one processor that has most of their records."""
+    """Point timings at the processor with most of their records; in a tie, the first folder's."""
     tasks = {run.task.name for run in runs if run.task.timing}
-    paths = [path for f in folders for task in tasks for path in (f / task).glob("*.json")]
-    machines = sorted({read(path)["settings"]["processor"] for path in paths})
+    paths = [path for f in folders for task in tasks for path in sorted((f / task).glob("*.json"))]
+    machines = dict.fromkeys(read(path)["settings"]["processor"] for path in paths)
     options = [[dataclasses.replace(run, machine=m) for run in runs] for m in machines]
     return max(options, key=lambda o: sum(bool(find(run, folders)) for run in o), default=runs)

@@ -17,7 +17,7 @@ from ntn_core.checks import whole
 from ntn_core.runs import records
 from ntn_core.runs.executors import Pool, open_pool
 from ntn_core.runs.records import Record, RecordError, Result, Run, Task
-from ntn_core.training import progress_bar
+from ntn_core.training import progress_bar, watching_epochs
 
 _ATTEMPTS = 3  # For a run whose worker dies.
 _SHORT = 20  # Seconds of work that would not repay starting the workers.
@@ -44,7 +44,7 @@ def sweep(
     workers = workers if workers is None else whole("workers", workers)
     unique = {run.key: run for run in runs}.values()
     missing = [run for run in unique if not _has_record(run, folder, also)]
-    data = {source: _load(source) for source in dict.fromkeys(run.source for run in missing)}
+    data = {source: source.checked() for source in dict.fromkeys(run.source for run in missing)}
     workers = workers or (cpu_count() if sum(run.seconds for run in missing) > _SHORT else 1)
     failures: list[str] = []
     for timing in (False, True):
@@ -63,7 +63,14 @@ def _drain(runs: list[Run], data: dict[Any, Any], folder: Path, pool: Pool) -> l
     deaths: Counter[Run] = Counter()
     running: dict[Future[Record], tuple[Run, FileLock]] = {}
     with ExitStack() as stack:
-        bar = stack.enter_context(progress_bar(None, total=len(runs), unit="run", smoothing=0))
+        bar = progress_bar(None, total=len(runs), unit="run", smoothing=0, delay=0, miniters=0)
+        stack.enter_context(bar)
+
+        def show(epoch: int, epochs: int) -> None:  # Only runs in this process get here.
+            bar.set_postfix_str(f"{run.label}, epoch {epoch} of {epochs}", refresh=epoch == 1)
+            bar.update(0)
+
+        stack.enter_context(watching_epochs(show))
         while waiting or running:
             size = pool.size()
             for _ in range(len(waiting)):
@@ -85,7 +92,7 @@ def _drain(runs: list[Run], data: dict[Any, Any], folder: Path, pool: Pool) -> l
                 running[pool.submit(_work, *arguments)] = run, lock
             if waiting and not running:
                 time.sleep(0.2)
-            for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+            for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                 run, lock = running.pop(future)
                 error = future.exception()
                 deaths[run] += isinstance(error, BrokenExecutor)
@@ -127,20 +134,21 @@ def _has_record(run: Run, folder: Path, also: Sequence[Path]) -> bool:
     return records.find(run, also) is not None
 
 
-def _load(source: records.Source) -> Any:
-    data = source.load()
-    if (digest := getattr(data, "digest", source.digest)) != source.digest:
-        raise ValueError(f"data set {source.name} has digest {digest}, not {source.digest}")
-    return data
+def duration(seconds: float) -> str:
+    """Roughly, in the unit that suits it."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def _announce(runs: list[Run], total: int, workers: int) -> None:
     costs = [run.seconds for run in runs]
     seconds = max(sum(costs) / workers, *costs)
     if seconds >= 15:
-        unit, size = ("s", 1) if seconds < 90 else ("min", 60) if seconds < 5400 else ("h", 3600)
         _say(
-            f"{len(runs)} of {total} runs are missing: about {seconds / size:.2g} {unit} on "
+            f"{len(runs)} of {total} runs are missing: about {duration(seconds)} on "
             f"{workers} worker(s). Stop at any time; the same command resumes."
         )
 

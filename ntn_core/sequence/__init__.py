@@ -5,13 +5,15 @@ from ntn_core.sequence.data import Texts, generate, load_imdb
 from ntn_core.sequence.grids import grid_tensor, unfold, unfolded_rank, width_bound
 from ntn_core.sequence.networks import RNN, FeatureMap, Shallow
 from ntn_core.sequence.operators import OPERATORS, Operator, outer
-from ntn_core.sequence.training import Classifier, Settings, fit
+from ntn_core.sequence.training import Classifier, Settings, fit, load
+from ntn_core.storage import ModelFileError
 
 __all__ = [
     "OPERATORS",
     "RNN",
     "Classifier",
     "FeatureMap",
+    "ModelFileError",
     "Operator",
     "Settings",
     "Shallow",
@@ -19,6 +21,7 @@ __all__ = [
     "fit",
     "generate",
     "grid_tensor",
+    "load",
     "load_imdb",
     "outer",
     "theorems",

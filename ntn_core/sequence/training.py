@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from ntn_core.checks import DivergedError, number, one_of, whole
 from ntn_core.sequence.data import Texts
 from ntn_core.sequence.networks import RNN, Network, Shallow
-from ntn_core.sequence.operators import Operator, operator
-from ntn_core.training import check_loss, make_settings, progress_bar, seeded, usable_device
+from ntn_core.sequence.operators import OPERATORS, Operator, operator
+from ntn_core.storage import File, Format, restore, weights_of
+from ntn_core.training import check_loss, each_epoch, make_settings, seeded, usable_device
 
+FORMAT = Format("ntn-core sequence classifier", 1)
 FAMILIES: dict[str, type[Network]] = {"RNN": RNN, "Shallow": Shallow}
 
 
@@ -46,7 +48,7 @@ class Classifier(nn.Module):
 
     def __init__(self, words: int, T: int, settings: Settings) -> None:
         super().__init__()
-        size = settings.dimension
+        self.settings, size = settings, settings.dimension
         self.vectors = nn.Parameter(0.1 * torch.randn(words, size))
         self.network = FAMILIES[settings.model](size, size, T, settings.rank, settings.xi)
         self.bias = nn.Parameter(torch.zeros(()))
@@ -65,6 +67,31 @@ class Classifier(nn.Module):
         if not logits.isfinite().all():
             raise DivergedError("the model gives non-finite scores")
         return 100 * float(((logits > 0) == table[:, 0]).double().mean())
+
+    def save(self, path: File) -> None:
+        """Write one safetensors file, atomically, for `sequence.load`."""
+        names = {known: name for name, known in OPERATORS.items()}
+        about = {
+            "words": len(self.vectors),
+            "T": self.network.T,
+            "settings": vars(self.settings) | {"xi": names.get(self.network.xi)},
+            "history": self.history,
+        }
+        FORMAT.write(path, about, weights_of(self))
+
+
+def load(path: File, xi: Operator | None = None) -> Classifier:
+    """Read a saved classifier onto the CPU. One with an operator of your own needs it as `xi`."""
+    with FORMAT.read(path) as (about, tensors):
+        options = about["settings"]
+        if options["xi"] is None:
+            if xi is None:
+                raise ValueError("it uses your own operator: call sequence.load(path, xi=...)")
+            options["xi"] = xi
+        settings = Settings(**options)
+        model = restore(lambda: Classifier(about["words"], about["T"], settings), tensors)
+        model.history = about["history"]
+    return model
 
 
 def fit(
@@ -86,7 +113,7 @@ def fit(
         groups.append({"params": [parameter], "lr": rate / s.dimension if ".G." in name else rate})
     optimizer = torch.optim.Adam(groups, fused=True)
     rng, best, kept = np.random.default_rng(s.seed), -1.0, classifier.state_dict()
-    for epoch in progress_bar(range(1, s.epochs + 1), progress, unit="epoch"):
+    for epoch in each_epoch(s.epochs, progress):
         total = 0.0
         for batch in torch.as_tensor(rng.permutation(texts.train), device=device).split(
             s.batch_size

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from ntn_core import kgc
-from ntn_core.kgc import storage
+from ntn_core.kgc.model import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/models"
 PINNED = {"paper": [-0.074343, -0.074343], "modern": [0.043592, 0.0869]}
@@ -25,12 +25,19 @@ def test_a_model_reloads_whole(graph, name, recipe, tmp_path):
     assert loaded.graph.digest == graph.digest
 
 
-@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT.version + 1))
 @pytest.mark.parametrize("recipe", PINNED)
 def test_every_format_version_still_opens(version, recipe):
     model = kgc.load(FIXTURES / f"v{version}_{recipe}.safetensors")
     scores = [model.score([("otter", "eats", "trout")], end)[0] for end in ("tail", "head")]
     assert scores == pytest.approx(PINNED[recipe], rel=1e-4)
+
+
+def test_a_file_that_does_not_say_how_it_normalises_means_per_epoch():
+    path = FIXTURES / "v1_paper.safetensors"
+    model = kgc.load(path)
+    assert model.settings.normalize == "epoch"
+    assert kgc.fit(model.graph, start=path, epochs=1).settings.normalize == "epoch"
 
 
 @pytest.mark.parametrize(

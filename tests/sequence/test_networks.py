@@ -107,7 +107,7 @@ def test_training_learns_and_repeats(model):
 
 @pytest.mark.real_data
 def test_imdb_has_its_pinned_digest():
-    from ntn_core.experiments.depth import IMDB
+    from ntn_core.sequence.tasks import IMDB
 
     texts = sequence.load_imdb()
     assert (texts.digest, texts.test.shape) == (IMDB.digest, (25_000, 101))

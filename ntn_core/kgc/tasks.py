@@ -1,0 +1,131 @@
+"""The graphs by name, and each kind of run on them: from settings to a record's numbers."""
+
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ntn_core.kgc import modern, paper, ranking
+from ntn_core.kgc.benchmarks import load_graph
+from ntn_core.kgc.graph import SPLITS, Graph
+from ntn_core.kgc.model import Model, Settings
+from ntn_core.kgc.reading import read_triples
+from ntn_core.kgc.scorer import Query
+from ntn_core.kgc.storage import load
+from ntn_core.kgc.training import fit
+from ntn_core.runs import NoSettings, Result, Source, Task, Training
+from ntn_core.training import choose_backend, columns, own_layer
+
+UNATTENDED: dict[str, Any] = {"progress": False, "keep_on_interrupt": False}  # For `fit`.
+RANKING = ("mrr", "raw_mrr", "hits1", "hits3", "hits10")
+_TRAIN_SAMPLE = 2000  # Training triples behind `train_mrr`.
+
+
+def _from_pykeen(name: str) -> Graph:
+    """One of the small graphs that come inside PyKEEN's package."""
+    if (package := find_spec("pykeen")) is None:
+        raise ValueError(f"the graph {name} comes with PyKEEN: pip install pykeen")
+    folder = Path(str(package.origin)).parent / "datasets" / name
+    return Graph.from_splits(*(read_triples(folder / f"{split}.txt") for split in SPLITS))
+
+
+GRAPHS = {
+    name: Source(name, digest, size, partial(reader, name), title)
+    for name, title, digest, size, reader in [
+        ("wn18", "WN18", "5d12f12e095e6ccd", 141_442, load_graph),
+        ("fb15k", "FB15k", "90c11926f7705fc0", 483_142, load_graph),
+        ("wn18rr", "WN18RR", "1540ea35cdb6b2ea", 86_835, load_graph),
+        ("fb15k-237", "FB15k-237", "07def1ce970b5839", 272_115, load_graph),
+        ("kinships", "Kinships", "df6caed6c30def2a", 8544, _from_pykeen),
+        ("umls", "UMLS", "ea330dc31ea635f2", 5216, _from_pykeen),
+    ]
+}
+
+
+@cache
+def generated() -> Source:
+    """The family graph, which needs no download."""
+    return Source.of("family", load_graph("family"), "a generated family graph")
+
+
+def without_tanh(_: object, __: object, query: Query) -> Query:
+    """A forward hook that makes a scorer's score uᵀ(A e + c)."""
+    A, c, u = query
+    if u is None:
+        return query
+    return Query(u.unsqueeze(1) @ A, (u * c).sum(1, keepdim=True), None)
+
+
+def _fit(settings: Settings, graph: Graph) -> Model:
+    recipe = "paper" if isinstance(settings, paper.Settings) else "modern"
+    return fit(graph, **vars(settings), recipe=recipe, **UNATTENDED)
+
+
+def _paper(settings: paper.Settings, graph: Graph) -> Result:
+    model = _fit(settings, graph)
+    sample = np.random.default_rng(0).permutation(graph.train)[:_TRAIN_SAMPLE]
+    on_training = ranking.metrics(ranking.ranks(model.scorer, sample, graph.facts))
+    metrics = model.evaluate(graph, progress=False) | {"train_mrr": on_training["mrr"]}
+    backend = choose_backend("auto", settings.model, "cpu")
+    return Result(metrics, {"curve": columns(model.history)}, backend)
+
+
+def _paper_seconds(settings: paper.Settings, size: int) -> float:
+    with torch.device("meta"):
+        layer = settings.layer(settings.dimension, 1)
+    weights = sum(p.numel() for p in layer.parameters())
+    per_weight = 1e-10 if size < 200_000 else 4e-10  # The larger graphs have many relations.
+    triple = 2.5e-8 * layer.width + per_weight * weights
+    return 1 + triple * settings.epochs * size * (1 if isinstance(settings.model, str) else 30)
+
+
+def _modern(settings: modern.Settings, graph: Graph) -> Result:
+    model = _fit(settings, graph)
+    evaluate = partial(model.evaluate, graph, progress=False)
+    metrics = evaluate("test") | {"valid_mrr": evaluate("valid")["mrr"]}
+    if settings.neural:
+        with model.scorer.register_forward_hook(without_tanh):
+            metrics["linear_mrr"] = evaluate("test")["mrr"]
+    return Result(metrics, {"curve": columns(model.history)}, "numba")
+
+
+def _modern_seconds(settings: modern.Settings, size: int) -> float:
+    slices = settings.k if settings.neural else 1
+    carriers = settings.draws if settings.draws else 1024  # Negatives that get a gradient.
+    query = 1e-5 + slices * (1e-8 * settings.negatives + 1e-7 * carriers)
+    return 1 + 2 * query * size * min(settings.epochs, 40)
+
+
+def _describe(_: NoSettings, graph: Graph) -> Result:
+    sizes = {"entities": len(graph.entities), "relations": len(graph.relations)}
+    sizes |= {split: len(graph.split(split)) for split in SPLITS}
+    chance = float(np.mean(1 / np.arange(1, len(graph.entities) + 1)))  # A random order's raw MRR.
+    return Result({**sizes, "chance_mrr": chance}, backend="numpy")
+
+
+def _leakage(_: NoSettings, graph: Graph) -> Result:
+    """The share of test triples (h, r, t) for which training has some (t, r', h)."""
+    test = pd.DataFrame(graph.test, columns=["head", "relation", "tail"]).reset_index()
+    matches = test.merge(pd.DataFrame(graph.train, columns=["tail", "reverse", "head"]))
+    kinds = {"reversed": matches, "by_inverse": matches[matches.relation != matches.reverse]}
+    shares = {name: 100 * rows["index"].nunique() / len(test) for name, rows in kinds.items()}
+    return Result(shares, backend="numpy")
+
+
+_TRAINING = Training(_fit, lambda path, settings: load(path, own_layer(settings.model)))
+PAPER = Task(
+    "kgc", 1, _paper, _paper_seconds,
+    settings=paper.Settings, metrics=(*RANKING, "train_mrr"), training=_TRAINING,
+)  # fmt: skip
+MODERN = Task(
+    "modern", 1, _modern, _modern_seconds,
+    settings=modern.Settings, metrics=(*RANKING, "valid_mrr", "linear_mrr"), training=_TRAINING,
+)  # fmt: skip
+STATISTICS = Task(
+    "graph_statistics", 1, _describe, metrics=("entities", "relations", *SPLITS, "chance_mrr")
+)
+LEAKAGE = Task("leakage", 1, _leakage, metrics=("reversed", "by_inverse"))

@@ -1,0 +1,76 @@
+"""Timings: an epoch of the paper's recipe, and how the modern one grows with the graph."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ntn_core.kgc import paper
+from ntn_core.kgc.benchmarks import family_graph
+from ntn_core.kgc.graph import Graph
+from ntn_core.kgc.tasks import PAPER, UNATTENDED
+from ntn_core.kgc.training import fit
+from ntn_core.runs import TIMES, Result, Task
+from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
+
+
+@dataclass(frozen=True)
+class GraphTiming:
+    model: str
+    dimension: int = 100
+    epochs: int = 8  # Timed, after a first one that is not.
+    repeats: int = 3
+    backend: str = "numba"
+
+
+@dataclass(frozen=True)
+class RandomGraph:
+    """With ten triples per entity, and 50 relations."""
+
+    triples: int
+
+
+def epoch_seconds(graph: Graph, model: str, epochs: int, **options: Any) -> float:
+    """The mean time of `kgc.fit`'s epochs 2 to `epochs + 1`. In the first, no margin is met."""
+    ends: list[float] = []
+    fit(
+        graph, model, recipe="paper", epochs=epochs + 1, **UNATTENDED,
+        on_epoch=lambda _: ends.append(time.perf_counter()), **options,
+    )  # fmt: skip
+    return (ends[-1] - ends[0]) / epochs
+
+
+def _time(t: GraphTiming, graph: Graph) -> Result:
+    seconds = [
+        epoch_seconds(graph, t.model, t.epochs, dimension=t.dimension, backend=t.backend, seed=seed)
+        for seed in range(t.repeats)
+    ]
+    return Result.of_times(seconds, t.backend)
+
+
+def _seconds(t: GraphTiming, size: int) -> float:
+    settings = paper.Settings(t.model, dimension=t.dimension, epochs=t.epochs + 1)
+    return t.repeats * PAPER.seconds(settings, size)
+
+
+def _first_epoch(triples: int) -> dict[str, float]:
+    fit(family_graph(2), epochs=1, **UNATTENDED)  # Loads the libraries and the kernels.
+    before, sizes = peak_gigabytes(), [triples // 10, 50, triples // 10]
+    facts = np.random.default_rng(0).integers(sizes, size=(triples + 2000, 3), dtype=np.int32)
+    entities, relations = (tuple(map(str, range(size))) for size in sizes[:2])
+    graph = Graph(entities, relations, facts[:triples], facts[triples:], facts[:0])
+    started = time.perf_counter()
+    fit(graph, epochs=1, **UNATTENDED)
+    return {"seconds": time.perf_counter() - started, "gigabytes": peak_gigabytes() - before}
+
+
+def _scale(graph: RandomGraph, _: None) -> Result:
+    return Result(in_fresh_process(_first_epoch, graph.triples), backend="numba")
+
+
+EPOCH = Task("kgc_timing", 1, _time, _seconds, timing=True, settings=GraphTiming, metrics=TIMES)
+SCALING = Task(
+    "scaling", 1, _scale, lambda graph, _: 5 + 7e-5 * graph.triples,
+    timing=True, settings=RandomGraph, metrics=("seconds", "gigabytes"),
+)  # fmt: skip

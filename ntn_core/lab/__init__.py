@@ -1,0 +1,33 @@
+"""What every notebook uses: its `Study`, frames of results, statistics, claims and style."""
+
+from ntn_core.lab import widgets
+from ntn_core.lab.claims import Claim, Estimate
+from ntn_core.lab.results import authors_logic, curves, published, recorded
+from ntn_core.lab.shell import say, source
+from ntn_core.lab.study import Study
+from ntn_core.lab.style import OURS, PAPER, colour, legend, palette, panels, spread
+from ntn_core.lab.summary import beside_paper, best_on_validation, best_runs, over_seeds
+
+__all__ = [
+    "OURS",
+    "PAPER",
+    "Claim",
+    "Estimate",
+    "Study",
+    "authors_logic",
+    "beside_paper",
+    "best_on_validation",
+    "best_runs",
+    "colour",
+    "curves",
+    "legend",
+    "over_seeds",
+    "palette",
+    "panels",
+    "published",
+    "recorded",
+    "say",
+    "source",
+    "spread",
+    "widgets",
+]

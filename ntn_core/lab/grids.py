@@ -1,0 +1,68 @@
+"""From a table's rows, the values to vary and a user's overrides, to a list of runs."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from ntn_core.checks import one_of
+from ntn_core.runs import Run, Source, Task
+from ntn_core.training import ModelChoice
+
+Rows: TypeAlias = Sequence[tuple[str, Any]]  # Each row's label and settings.
+Axis: TypeAlias = Iterable[Any] | Callable[[str], Iterable[Any]]  # Or a function of the label.
+
+
+def expand(
+    task: Task, source: Source, rows: Rows, axes: Mapping[str, Axis], fixed: Mapping[str, Any]
+) -> list[Run]:
+    """Each row at every combination of the axes' values. `fixed` settings overrule both."""
+    runs = {}
+    for label, preset in rows:
+        _check_row(task, label, preset)
+        own = {name: value for name, value in fixed.items() if hasattr(preset, name)}
+        values = [axis(label) if callable(axis) else axis for axis in axes.values()]
+        for point in itertools.product(*values):
+            settings = replace(preset, **dict(zip(axes, point, strict=True)) | own)
+            run = Run(task, settings, source, _relabelled(label, own))
+            runs[run.label, run.key] = run
+    return list(runs.values())
+
+
+def _check_row(task: Task, label: str, preset: object) -> None:
+    if not isinstance(preset, task.settings):
+        kind = f"{task.settings.__module__}.{task.settings.__name__}"
+        raise ValueError(f"the row {label!r} must be a {kind}, not {preset!r}")
+
+
+def _relabelled(label: str, fixed: Mapping[str, Any]) -> str:
+    """A label such as "NTN (k=4)" must not outlive its k."""
+    return re.sub(r"\b(\w+)( ?= ?)(\d+)", lambda m: f"{m[1]}{m[2]}{fixed.get(m[1], m[3])}", label)
+
+
+def choose(
+    presets: Mapping[str, Any], models: Sequence[ModelChoice], template: Any = None
+) -> dict[str, Any]:
+    """The rows that `models` names. Layers of your own, if given alone, join all the presets.
+
+    They take the settings of `template`, by default those of the diagonal model's row.
+    """
+    if template is None:
+        template = min(presets.values(), key=lambda settings: settings.model != "diag")
+    rows = {} if any(isinstance(model, str) for model in models) else dict(presets)
+    for model in models:
+        if isinstance(model, str):
+            matches = {label: s for label, s in presets.items() if _names(model, label, s)}
+            rows |= matches or {model: presets[one_of("model", model, presets)]}
+        elif model.__name__ in presets or model.__name__ in rows:
+            raise ValueError(f"models: there is already a row named {model.__name__}")
+        else:
+            rows[model.__name__] = replace(template, model=model, m=None)
+    return rows
+
+
+def _names(name: str, label: str, settings: Any) -> bool:
+    """Both "smd" and "NTN-SMD" stand for all its ranks."""
+    spellings = (label, label.split()[0], str(settings.model))
+    return name.lower().replace(" ", "") in (s.lower().replace(" ", "") for s in spellings)

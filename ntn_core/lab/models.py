@@ -1,0 +1,28 @@
+"""The trained model behind a run."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ntn_core.runs import Run
+from ntn_core.storage import ModelFileError
+from ntn_core.training import one_thread, progress_bar, watching_epochs
+
+
+def trained(run: Run, folder: Path) -> Any:
+    """The model from its file in `folder`, else trained as for its record and saved there."""
+    if (training := run.task.training) is None:
+        raise ValueError(f"{run} is a measurement, and has no model")
+    path = folder / f"{run.key}.safetensors"
+    with suppress(ModelFileError):  # A missing or damaged file is made again.
+        return training.load(path, run.settings)
+    with progress_bar(None, desc=run.label, unit="epoch", delay=0) as bar:
+
+        def show(epoch: int, epochs: int) -> None:
+            bar.total = epochs
+            bar.update(epoch - bar.n)
+
+        with one_thread(), watching_epochs(show):
+            model = training.fit(run.settings, run.source.checked())
+    model.save(path)
+    return model

@@ -1,0 +1,139 @@
+"""Notebook parameters. papermill passes many as strings, and only warns of a misspelt one."""
+
+import ast
+import dataclasses
+import os
+import pkgutil
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ntn_core.checks import number, one_of, whole
+from ntn_core.lab import shell
+from ntn_core.training import ModelChoice, check_choice
+
+PROFILES = ("quick", "paper")
+AXES = {"weight_decays": "weight_decay", "seeds": "seed"}  # Parameters that list a field's values.
+
+
+def parse(name: str, value: Any) -> Any:
+    """The checked value of one parameter. None stands for the profile's own value."""
+    reader = _READERS[one_of("parameter", name, _READERS)]
+    return None if value is None and name != "profile" else reader(name, value)
+
+
+def check_injected(known: Collection[str]) -> None:
+    """Refuse a parameter that papermill injected but this notebook does not have."""
+    for cell in shell.variables().get("In", []):
+        if cell.startswith("# Parameters\n"):
+            for statement in ast.parse(cell).body:
+                for target in getattr(statement, "targets", []):
+                    one_of("parameter", ast.unparse(target), known)
+
+
+def fixed_settings(chosen: Mapping[str, Any], kinds: Sequence[type]) -> dict[str, Any]:
+    """The fields that the parameters overrule. Each must belong to one of the settings' `kinds`."""
+    fixed = {name: chosen[name] for name in ("dimension", "epochs") if name in chosen}
+    fields = list(dict.fromkeys(f.name for kind in kinds for f in dataclasses.fields(kind)))
+    for name, value in chosen.get("settings", {}).items():
+        one_of("setting", name, fields, list_up_to=len(fields))
+        if fixed.setdefault(name, value) != value:
+            raise ValueError(f"{name} is {fixed[name]} as a parameter, but {value} in settings")
+    for name, field in AXES.items():
+        if name in chosen and field in fixed:
+            raise ValueError(f"give either the parameter {name}, or {field} in settings")
+    return fixed
+
+
+def _converted(value: Any, kind: Callable[[str], Any]) -> Any:
+    with suppress(ValueError):
+        return kind(value) if isinstance(value, str) else value
+    return value  # The caller's check names it.
+
+
+def _count(name: str, value: Any) -> int:
+    return whole(name, _converted(value, int))
+
+
+def _flag(name: str, value: Any) -> bool:
+    spelling = str(value).lower()
+    if spelling not in ("true", "false", "yes", "no", "1", "0"):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+    return spelling in ("true", "yes", "1")
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value):
+        raise ValueError(f"{name} must be text, not {value!r}")
+    return str(value)
+
+
+def _name(name: str, value: Any) -> str:
+    if not isinstance(value, str):  # By now 007 has become 7.
+        raise ValueError(f"{name} must be text, not {value!r}; pass it with papermill's -r")
+    return value
+
+
+def _model(name: str, value: Any) -> ModelChoice:
+    """A model's name, a layer's class, or "module:Class"."""
+    if isinstance(value, str):
+        if ":" not in value:
+            return value
+        try:
+            value = pkgutil.resolve_name(value)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"{name}: cannot import {value!r}: {error}") from None
+    if not isinstance(value, type):
+        raise ValueError(f"{name} takes names and PairLayer classes, not {value!r}")
+    check_choice(value, ())
+    return value
+
+
+def _settings(name: str, value: Any) -> dict[str, Any]:
+    """A mapping, or its YAML. YAML leaves 1e-4 as text."""
+    mapping = value
+    if isinstance(value, str):
+        with suppress(yaml.YAMLError):
+            mapping = yaml.safe_load(value)
+    if not isinstance(mapping, Mapping):
+        raise ValueError(f'{name} must be a mapping, such as {{"k": 11}}, not {value!r}')
+    return {
+        field: tuple(x) if isinstance(x, list) else _converted(_converted(x, int), float)
+        for field, x in mapping.items()
+    }
+
+
+def _several(item: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any, ...]]:
+    def read(name: str, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            inner = re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", value)
+            value = [part.strip(" '\"") for part in inner.split(",") if part.strip()]
+        values = list(value) if isinstance(value, Collection) else [value]
+        if not values:
+            raise ValueError(f"{name} is empty; None means the profile's own")
+        return tuple(dict.fromkeys(item(name, one) for one in values))
+
+    return read
+
+
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "profile": lambda name, value: one_of(name, value, PROFILES),
+    "out": lambda name, value: Path(_text(name, value)).expanduser(),
+    "train": _flag,
+    "retrain": _flag,
+    "scheduler": _text,
+    "workers": _count,
+    "file": _text,
+    "head": _name,
+    "relation": _name,
+    "models": _several(_model),
+    "weight_decays": _several(lambda name, value: number(name, _converted(value, float))),
+    "seeds": _several(lambda name, value: whole(name, _converted(value, int), 0)),
+    "dimension": _count,
+    "epochs": _count,
+    "settings": _settings,
+}

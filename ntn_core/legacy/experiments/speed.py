@@ -1,0 +1,5 @@
+"""The speed benchmark."""
+
+from ntn_core.speed import SPEED, runs
+
+__all__ = ["SPEED", "runs"]

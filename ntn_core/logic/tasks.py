@@ -1,0 +1,126 @@
+"""The corpora by name, and each kind of run on them: from settings to a record's numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ntn_core.logic import tied
+from ntn_core.logic.data import generate, load_corpus
+from ntn_core.logic.exact import exact_model
+from ntn_core.logic.model import Model, load
+from ntn_core.logic.pairs import Corpus, Pairs
+from ntn_core.logic.training import Settings, fit
+from ntn_core.runs import NoSettings, Result, Source, Task, Training
+from ntn_core.training import choose_backend, columns, own_layer
+
+AUTHORS = Source("logic", "6805b1c8f3e980ca", 62_589, load_corpus, "the authors' logic pairs")
+TESTS = [f"test{size}" for size in range(1, 13)]
+_CHUNKS = 32  # The authors' test script gave one chunk to each processor core.
+_SPLITS = ("valid", "test0", *TESTS)
+_ACCURACIES = (*_SPLITS, *(f"sound_{split}" for split in _SPLITS))
+
+
+@dataclass(frozen=True)
+class Exact:
+    authors_labels: bool
+
+
+@cache
+def generated() -> Source:
+    """Pairs that need no download."""
+    return Source.of("generated logic", generate(150_000), "generated logic pairs")
+
+
+def with_averages(results: pd.DataFrame) -> pd.DataFrame:
+    """Add the plain mean of Tests 1 to 12, over all pairs and over the sound ones."""
+    averages = {}
+    for prefix in ("", "sound_"):
+        tests = results.reindex(columns=[prefix + test for test in TESTS])
+        averages[f"{prefix}average"] = tests.mean(axis=1, skipna=False)
+    return results.assign(**averages)
+
+
+def accuracies(classify: Callable[[Pairs], Any], corpus: Corpus) -> dict[str, float]:
+    """Percent right on each held-out split, and on its `sound` pairs: those true to Table 5."""
+    metrics = {}
+    for name, pairs in corpus.splits.items():
+        if name != "train" and pairs.sound.any():
+            right = classify(pairs) == pairs.labels
+            metrics[name] = 100 * float(right.mean())
+            metrics[f"sound_{name}"] = 100 * float(right[pairs.sound].mean())
+    return metrics
+
+
+def _fit(settings: Settings, corpus: Corpus) -> Model:
+    return fit(corpus, **vars(settings), progress=False)
+
+
+def _paper(settings: Settings, corpus: Corpus) -> Result:
+    model = _fit(settings, corpus)
+    metrics = accuracies(model.classes, corpus)
+    if settings.model == "smd_as_coded":
+        chunked = accuracies(partial(model.classes, chunks=_CHUNKS), corpus)
+        metrics |= {f"chunked_{name}": value for name, value in chunked.items()}
+    backend = choose_backend("auto", settings.model, "cpu")
+    return Result(metrics, {"curve": columns(model.history)}, backend)
+
+
+def _seconds(settings: Settings, size: int) -> float:
+    with torch.device("meta"):
+        layer = settings.factory()(settings.dimension, 1)
+    weights = sum(p.numel() for p in layer.parameters()) * (settings.k + 2 * layer.width)
+    step = 30e-6 + 2.5e-9 * weights + (0 if isinstance(settings.model, str) else 4e-3)
+    return 1 + step * settings.epochs * size / settings.batch_size
+
+
+def _fit_tied(settings: tied.Settings, corpus: Corpus) -> Model:
+    return tied.fit_tied(corpus, **vars(settings), progress=False)
+
+
+def _tied(settings: tied.Settings, corpus: Corpus) -> Result:
+    model = _fit_tied(settings, corpus)
+    leaves = np.round(model.leaves.tolist(), 2).tolist()
+    details = {"curve": columns(model.history), "leaves": leaves}
+    return Result(accuracies(model.classes, corpus), details)
+
+
+def _construct(settings: Exact, corpus: Corpus) -> Model:
+    return exact_model(corpus.train.variables, settings.authors_labels)
+
+
+def _exact(settings: Exact, corpus: Corpus) -> Result:
+    return Result(accuracies(_construct(settings, corpus).classes, corpus))
+
+
+def _describe(_: NoSettings, corpus: Corpus) -> Result:
+    majority = np.bincount(corpus.train.labels).argmax()
+    metrics = accuracies(lambda _: majority, corpus)
+    for name, pairs in corpus.splits.items():
+        metrics[f"pairs_{name}"] = len(pairs)
+        metrics[f"unsound_{name}"] = int(np.sum(~pairs.sound))
+    return Result(metrics, backend="numpy")
+
+
+def _load(path: Any, settings: object) -> Model:
+    return load(path, own_layer(getattr(settings, "model", None)))
+
+
+PAPER = Task(
+    "logic", 1, _paper, _seconds,
+    settings=Settings, metrics=_ACCURACIES, training=Training(_fit, _load),
+)  # fmt: skip
+TIED = Task(
+    "tied_logic", 1, _tied, lambda s, size: 3e-5 * s.epochs * size,
+    settings=tied.Settings, metrics=_ACCURACIES, training=Training(_fit_tied, _load),
+)  # fmt: skip
+EXACT = Task(
+    "exact_logic", 1, _exact,
+    settings=Exact, metrics=_ACCURACIES, training=Training(_construct, _load),
+)  # fmt: skip
+_COUNTS = [f"{kind}_{split}" for kind in ("pairs", "unsound") for split in ("train", *_SPLITS)]
+STATISTICS = Task("logic_statistics", 1, _describe, metrics=(*_ACCURACIES, *_COUNTS))

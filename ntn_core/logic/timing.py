@@ -1,0 +1,49 @@
+"""The timings behind Figure 3."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from ntn_core.logic.pairs import Corpus, Pairs
+from ntn_core.logic.training import Settings, prepare
+from ntn_core.runs import TIMES, Result, Task
+
+
+@dataclass(frozen=True)
+class LogicTiming:
+    model: str
+    dimension: int = 25
+    seconds: float = 0.4  # How long each repeat should last.
+    repeats: int = 5
+    backend: str = "numba"
+
+
+def step_seconds(
+    pairs: Pairs, settings: Settings, backend: str, seconds: float, repeats: int
+) -> list[float]:
+    """The time of one training step, averaged in each repeat over about `seconds` of steps."""
+    _, trainer = prepare(pairs, settings, backend)
+    rng = np.random.default_rng(0)
+
+    def timed(steps: int) -> float:
+        order = rng.integers(len(pairs), size=steps * settings.batch_size)
+        started = time.perf_counter()
+        trainer.epoch(order)
+        return (time.perf_counter() - started) / steps
+
+    timed(1)  # Compiles.
+    steps = max(4, round(seconds / timed(4)))
+    return [timed(steps) for _ in range(repeats)]
+
+
+def _time(t: LogicTiming, corpus: Corpus) -> Result:
+    settings = Settings(t.model, t.dimension)
+    steps = step_seconds(corpus.train, settings, t.backend, t.seconds, t.repeats)
+    return Result.of_times([s * len(corpus.train) / settings.batch_size for s in steps], t.backend)
+
+
+EPOCH = Task(
+    "logic_timing", 1, _time, lambda t, _: t.seconds * (t.repeats + 1),
+    timing=True, settings=LogicTiming, metrics=TIMES,
+)  # fmt: skip

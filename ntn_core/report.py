@@ -1,0 +1,5 @@
+"""For copies of the first release's notebooks: another name for `legacy.report`."""
+
+from ntn_core.legacy import alias
+
+alias(__name__)

@@ -1,0 +1,123 @@
+"""Each kind of run for Khrulkov et al. 2019: from settings to a record's numbers."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from ntn_core.checks import one_of, whole
+from ntn_core.compiled.packing import denormals_flushed
+from ntn_core.runs import Result, Source, Task, Training
+from ntn_core.sequence import theorems
+from ntn_core.sequence.data import Texts, generate, load_imdb
+from ntn_core.sequence.grids import grid_tensor, unfolded_rank, width_bound
+from ntn_core.sequence.networks import RNN
+from ntn_core.sequence.training import Classifier, Settings, fit, load
+from ntn_core.training import columns, seeded
+
+IMDB = Source("imdb", "ada30002e515aeb1", 22_500, load_imdb, "IMDB")
+DRAWS = ("normal", "normal, shared cores", "uniform on (0, 1)")
+
+
+@dataclass(frozen=True)
+class Theorem:
+    theorem: int
+    M: int
+    T: int
+    rank: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class RandomNetworks:
+    draw: str
+    rank: int
+    M: int = 10
+    T: int = 6
+    count: int = 100
+    tolerance: float = 1e-12
+
+    def __post_init__(self) -> None:
+        one_of("draw", self.draw, DRAWS)
+        for name in ("rank", "M", "T", "count"):
+            whole(name, getattr(self, name))
+
+
+@cache
+def generated() -> Source:
+    """Texts that need no download."""
+    return Source.of("generated texts", generate(), "generated texts")
+
+
+def _check(s: Theorem, _: None) -> Result:
+    """Build a theorem's networks on a random F, and measure how well they do what it says."""
+    with seeded(s.seed):
+        F = torch.randn(s.M, s.M, dtype=torch.float64)
+        if s.theorem == 1:
+            H = torch.randn((s.M,) * s.T, dtype=torch.float64)
+            built = theorems.universal_shallow(H, F), theorems.universal_rnn(H, F)
+            error = max(float((grid_tensor(x, F) - H).abs().max()) for x in built)
+            return Result({"error": error, "width": built[0].rank})
+        assert s.rank is not None
+        if s.theorem == 2:
+            rank = unfolded_rank(grid_tensor(theorems.hard_rnn(F, s.T, s.rank), F))
+            return Result({"unfolded_rank": rank, "width": width_bound(rank, s.M, s.T)})
+        errors = []
+        for size in [0] + [1e-3] * 20:
+            network = theorems.collapsing_rnn(F, s.T, s.rank, s.seed)
+            for parameter in network.parameters():
+                parameter.data += size * torch.randn_like(parameter)
+            shallow = theorems.rank_one_equal(network, F)
+            grids = [grid_tensor(x, F) for x in (network, shallow)]
+            errors.append(float((grids[0] - grids[1]).abs().max()))
+        return Result({"error": max(errors), "width": shallow.rank})
+
+
+def _bound(s: RandomNetworks, _: None) -> Result:
+    """Every entry of F, of each C and of each G is drawn independently."""
+    ranks = []
+    for seed in range(s.count):
+        network = theorems.blank(RNN, s.M, s.T, s.rank, shared="shared" in s.draw)
+        F = torch.empty(s.M, s.M, dtype=torch.float64)
+        with seeded(seed):
+            for weights in (F, *network.parameters()):
+                if "uniform" in s.draw:
+                    weights.data.uniform_()
+                else:
+                    weights.data.normal_()
+        ranks.append(unfolded_rank(grid_tensor(network, F), s.tolerance))
+    bounds = [width_bound(rank, s.M, s.T) for rank in ranks]
+    return Result({"mean_bound": sum(bounds) / s.count}, {"ranks": ranks, "bounds": bounds})
+
+
+@denormals_flushed()
+def _fit(settings: Settings, texts: Texts) -> Classifier:
+    return fit(texts, **vars(settings), progress=False)
+
+
+@denormals_flushed()
+def _classify(settings: Settings, texts: Texts) -> Result:
+    model = _fit(settings, texts)
+    metrics = {"valid": model.accuracy(texts.valid), "accuracy": model.accuracy(texts.test)}
+    metrics["parameters"] = model.network.tensor_parameters()
+    return Result(metrics, {"curve": columns(model.history)})
+
+
+def _seconds(s: Settings, size: int) -> float:
+    per_text = 6e-5 + s.rank * (8e-5 if s.model == "RNN" else 1e-6)
+    return s.epochs * size * per_text * s.dimension / 50
+
+
+THEOREM = Task(
+    "theorems", 1, _check, lambda *_: 0.5,
+    settings=Theorem, metrics=("error", "width", "unfolded_rank"),
+)  # fmt: skip
+BOUNDS = Task(
+    "rank_bounds", 1, _bound, lambda s, _: s.count * s.M**s.T * 4e-7,
+    settings=RandomNetworks, metrics=("mean_bound",),
+)  # fmt: skip
+CLASSIFICATION = Task(
+    "sequence", 1, _classify, _seconds,
+    settings=Settings, metrics=("valid", "accuracy", "parameters"),
+    training=Training(_fit, lambda path, _: load(path)),
+)  # fmt: skip

@@ -1,0 +1,163 @@
+"""The speed benchmark: each ratio's two sides are measured in one run, on one thread."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ntn_core import kgc, logic
+from ntn_core.kgc.tasks import GRAPHS, UNATTENDED
+from ntn_core.kgc.timing import epoch_seconds
+from ntn_core.logic.tasks import AUTHORS
+from ntn_core.logic.timing import step_seconds
+from ntn_core.runs import Result, Run, Task
+from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+
+
+def _timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def _peer(graph: kgc.Graph, name: str, triples: np.ndarray) -> tuple[Any, Any]:
+    """PyKEEN's model at the paper's size and loss, and a factory of the given triples."""
+    try:
+        from pykeen import losses, models
+        from pykeen.triples import CoreTriplesFactory
+    except ImportError:
+        raise ValueError("the benchmark needs its peer: pip install pykeen") from None
+    for library in ("pykeen", "torch_max_mem"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    factory = CoreTriplesFactory(
+        torch.as_tensor(triples).long(), len(graph.entities), len(graph.relations)
+    )
+    own: dict[str, Any] = {"num_slices": 4} if name == "NTN" else {"regularizer": None}
+    loss = losses.MarginRankingLoss(margin=1.0, reduction="sum")
+    model = getattr(models, name)(
+        triples_factory=factory, embedding_dim=100, loss=loss, random_seed=0, **own
+    )
+    return model, factory
+
+
+def _peer_epoch(graph: kgc.Graph, name: str, batches: int) -> float:
+    """Seconds per epoch, scaled up from a few batches that follow as many untimed ones."""
+    model, factory = _peer(graph, name, graph.train[: 1000 * batches])
+    from pykeen.training import SLCWATrainingLoop, TrainingCallback
+
+    ends: list[float] = []
+
+    class Clock(TrainingCallback):
+        def post_batch(self, *_: Any, **__: Any) -> None:
+            ends.append(time.perf_counter())
+
+    SLCWATrainingLoop(
+        model=model,
+        triples_factory=factory,
+        optimizer=torch.optim.Adagrad(model.parameters(), 0.1, weight_decay=1e-4, eps=1e-8),
+        negative_sampler_kwargs={"num_negs_per_pos": 10},
+        automatic_memory_optimization=False,
+    ).train(
+        factory, num_epochs=1, batch_size=1000, use_tqdm=False, pin_memory=False, callbacks=Clock()
+    )
+    return float(np.median(np.diff(ends))) * len(graph.train) / 1000
+
+
+def _ntn_epoch(graph: kgc.Graph) -> tuple[float, float]:
+    return epoch_seconds(graph, "ntn", 20), _peer_epoch(graph, "NTN", 4)
+
+
+def _diag_epoch(graph: kgc.Graph) -> tuple[float, float]:
+    return epoch_seconds(graph, "diag", 20), _peer_epoch(graph, "DistMult", 40)
+
+
+def _ranking(graph: kgc.Graph) -> tuple[float, float]:
+    """Milliseconds per test triple. PyKEEN gets its best of two batch sizes that fit a laptop."""
+    peer, _ = _peer(graph, "NTN", graph.train)
+    from pykeen.evaluation import RankBasedEvaluator
+
+    model = kgc.fit(graph, "ntn", recipe="paper", epochs=1, **UNATTENDED)
+    ours = min(_timed(lambda: model.evaluate(graph, progress=False)) for _ in range(2))
+    sample, facts = (torch.as_tensor(x).long() for x in (graph.test[:32], graph.facts))
+
+    def theirs(batch_size: int) -> float:
+        options: dict[str, Any] = {"additional_filter_triples": [facts], "use_tqdm": False}
+        evaluate = RankBasedEvaluator().evaluate
+        return _timed(lambda: evaluate(peer, sample, batch_size=batch_size, **options))
+
+    return 1e3 * ours / len(graph.test), 1e3 * min(map(theirs, (8, 16))) / len(sample)
+
+
+def _step(corpus: logic.Corpus, model: str, backend: str) -> float:
+    return float(np.median(step_seconds(corpus.train, logic.Settings(model), backend, 0.5, 5)))
+
+
+def _diag_step(corpus: logic.Corpus) -> tuple[float, float]:
+    return 1e6 * _step(corpus, "diag", "numba"), 1e6 * _step(corpus, "diag", "torch")
+
+
+def _rntn_rate(corpus: logic.Corpus) -> tuple[float, float]:
+    """GFLOP/s of the step, and of the faster of NumPy's and torch's 1024³ matrix products.
+
+    The count is of the dense products that the kernel really performs: three per projection,
+    with a leaf that recurs in a batch projected once.
+    """
+    from threadpoolctl import threadpool_limits
+
+    s, pairs = logic.Settings("ntn"), corpus.train
+    order = np.random.default_rng(0).permutation(len(pairs))[: 200 * s.batch_size]
+    leaves, operations = 2 * len(pairs.variables), 0
+    for batch in (pairs[rows] for rows in order.reshape(-1, s.batch_size)):
+        for layer, k in enumerate((s.dimension, s.dimension, s.k)):
+            for side, terms in enumerate((s.dimension + 1, 1)):
+                inputs = batch.children[batch.layer == layer, side]
+                rows = np.sum(inputs >= leaves) + len(np.unique(inputs[inputs < leaves]))
+                operations += 3 * 2 * int(rows) * s.dimension * k * terms
+    a = torch.rand(1024, 1024)
+    with threadpool_limits(1):
+        products = [lambda: a @ a, lambda: a.numpy() @ a.numpy()]
+        fastest = min(_timed(product) for product in products * 10)
+    return operations / 200 / _step(corpus, "ntn", "numba") / 1e9, 2 * 1024**3 / fastest / 1e9
+
+
+def _peak_of_training() -> float:
+    graph = kgc.load_graph("fb15k")
+    kgc.fit(graph, "ntn", recipe="paper", epochs=1, progress=False).evaluate(graph, progress=False)
+    return peak_gigabytes()
+
+
+def _memory(_: kgc.Graph) -> tuple[float, float]:
+    """Peak GB of a fresh process that loads, trains for an epoch and evaluates; and the limit."""
+    return in_fresh_process(_peak_of_training), 2.0
+
+
+_WN18, _FB15K = GRAPHS["wn18"], GRAPHS["fb15k"]
+_BENCHMARKS: dict[str, tuple[Callable[[Any], tuple[float, float]], Any]] = {
+    "ntn_epoch": (_ntn_epoch, _WN18),
+    "diag_epoch": (_diag_epoch, _WN18),
+    "ranking": (_ranking, _WN18),
+    "diag_step": (_diag_step, AUTHORS),
+    "rntn_rate": (_rntn_rate, AUTHORS),
+    "memory": (_memory, _FB15K),
+}
+
+
+def _measure(benchmark: Benchmark, data: Any) -> Result:
+    ours, baseline = _BENCHMARKS[benchmark.name][0](data)
+    return Result({"ours": ours, "baseline": baseline}, backend="numba")
+
+
+SPEED = Task("speed", 1, _measure, lambda *_: 30, timing=True, metrics=("ours", "baseline"))
+
+
+def runs() -> list[Run]:
+    return [Run(SPEED, Benchmark(name), source, name) for name, (_, source) in _BENCHMARKS.items()]

@@ -1,0 +1,134 @@
+"""If one of these fails after a change to the mathematics, raise that task's version."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from ntn_core import kgc, logic, sequence
+from ntn_core.kgc import tasks as graphs
+from ntn_core.lab.models import trained
+from ntn_core.logic import tasks as pairs
+from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, sweep
+from ntn_core.sequence import tasks as texts
+
+SOURCES = {
+    "graph": lambda: Source.of("family", kgc.family_graph(3)),
+    "pairs": lambda: Source.of("pairs", logic.generate(1500)),
+    "texts": lambda: Source.of("texts", sequence.generate(300)),
+    None: lambda: NO_DATA,
+}
+TINY = {
+    "kgc": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
+    "modern": (graphs.MODERN, kgc.modern.Settings(dimension=4, epochs=3, draws=0), "graph"),
+    "graph_statistics": (graphs.STATISTICS, NoSettings(), "graph"),
+    "logic": (pairs.PAPER, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
+    "logic_statistics": (pairs.STATISTICS, NoSettings(), "pairs"),
+    "tied_logic": (pairs.TIED, logic.tied.Settings(dimension=4, k=3, batch_size=20), "pairs"),
+    "exact_logic": (pairs.EXACT, pairs.Exact(authors_labels=False), "pairs"),
+    "leakage": (graphs.LEAKAGE, NoSettings(), "graph"),
+    "sequence": (
+        texts.CLASSIFICATION,
+        sequence.Settings(rank=2, dimension=4, batch_size=20),
+        "texts",
+    ),
+    "rank_bounds": (texts.BOUNDS, texts.RandomNetworks("normal", 3, M=4, T=4, count=5), None),
+    "theorems": (texts.THEOREM, texts.Theorem(2, M=3, T=6, rank=4), None),
+}
+PINNED = {
+    "tied_logic": ("75d094b47ce9", 13.10358),
+    "exact_logic": ("61f8bba04e5f", 2800.0),
+    "leakage": ("05acddb0a726", 100.0),
+    "kgc": ("90674a4f0664", 28.51446),
+    "modern": ("dd1b991d15f7", 10.11585),
+    "graph_statistics": ("0cc23d8678a5", 671.08235),
+    "logic": ("d56b608ed0d2", 44.8528),
+    "logic_statistics": ("a10d70b0bf05", 1968.8728),
+    "sequence": ("a93c0a6225e5", 3.45925),
+    "rank_bounds": ("adcb8b7815ae", 65),
+    "theorems": ("d5a52d0aaf49", 30),
+}
+
+
+def tiny(name, folder):
+    """The run's key, and a number that depends on all of its method."""
+    task, settings, data = TINY[name]
+    sweep([run := Run(task, settings, SOURCES[data](), name)], folder)
+    record = find(run, [folder])
+    details = record["details"]
+    values = details["curve"]["loss"] if "curve" in details else details.get("ranks")
+    return run.key, sum(values or record["metrics"].values())
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_each_task_keeps_its_key_and_its_result(name, tmp_path):
+    key, value = PINNED[name]
+    assert tiny(name, tmp_path) == (key, pytest.approx(value, rel=2e-4))
+
+
+def test_an_ntn_comp_without_tanh_is_a_complex(graph):
+    model = kgc.fit(graph, dimension=4, epochs=0, scale=1)
+    twin, ours = kgc.fit(graph, "complex", dimension=4, epochs=0), model.scorer
+    for parameter in ours.parameters():
+        parameter.data.normal_()
+    twin.scorer.embeddings.data = ours.embeddings.data
+    twin.scorer.layer.w.data = ours.u.data.unsqueeze(1) @ ours.layer.w.data
+    expected = twin.ranks()["rank"]
+    assert (model.ranks()["rank"] == expected).mean() < 0.9
+    with ours.register_forward_hook(graphs.without_tanh):
+        assert (model.ranks()["rank"] == expected).mean() > 0.99
+
+
+def test_the_slices_grow_into_near_copies_as_the_notebook_says(graph):
+    def likeness(epochs):
+        slices = kgc.fit(graph, dimension=16, epochs=epochs).scorer.layer.w
+        return torch.cosine_similarity(*slices.unbind(1), dim=-1).mean()
+
+    assert likeness(0) < 0.2
+    assert likeness(8) > 0.99
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_run_is_rebuilt_from_its_record_and_gives_its_model(name, tmp_path):
+    task, settings, data = TINY[name]
+    sweep([run := Run(task, settings, SOURCES[data](), name)], tmp_path)
+    record = find(run, [tmp_path])
+    rebuilt = Run.of(record, task, run.source)
+    assert (rebuilt.settings, rebuilt.key) == (settings, run.key)
+    if task.training is None:
+        with pytest.raises(ValueError, match="has no model"):
+            trained(rebuilt, tmp_path)
+        return
+    fresh, cached = trained(rebuilt, tmp_path), trained(rebuilt, tmp_path)
+    torch.testing.assert_close(cached.state_dict(), fresh.state_dict(), rtol=0, atol=0)
+    recorded = record["details"].get("curve", {"loss": []})["loss"]
+    assert [row["loss"] for row in cached.history] == pytest.approx(recorded, rel=1e-5)
+
+
+def test_scaling_per_epoch_stays_out_of_the_key():
+    def run(normalize):
+        return Run(graphs.PAPER, kgc.paper.Settings(normalize=normalize), NO_DATA, "")
+
+    assert "normalize" not in run("epoch").identity["settings"]
+    assert run("step").identity["settings"]["normalize"] == "step"
+    for normalize in ("step", "epoch"):
+        assert (
+            Run.of(run(normalize).identity, graphs.PAPER, NO_DATA).settings.normalize == normalize
+        )
+
+
+def test_a_task_loads_nothing_that_only_notebooks_need():
+    modules = [
+        "kgc.tasks",
+        "kgc.timing",
+        "logic.tasks",
+        "logic.timing",
+        "sequence.tasks",
+        "runs",
+        "speed",
+    ]
+    code = f"import sys, {', '.join(f'ntn_core.{name}' for name in modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "ntn_core.runs" in loaded
+    assert not {"IPython", "matplotlib", "seaborn", "ntn_core.lab"} & set(loaded)
