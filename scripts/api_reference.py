@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, get_args
 
-PACKAGES = ("ntn_core", "ntn_core.kgc", "ntn_core.logic", "ntn_core.sequence")
+PACKAGES = ("ntn_core", "ntn_core.kgc", "ntn_core.logic", "ntn_core.sequence", "ntn_core.lab")
+STYLES = ("OURS", "PAPER")  # Keywords for matplotlib, which `legend` describes.
 OF_SUBMODULES = {
     "modern": ["Settings"],
     "paper": ["Settings"],
@@ -56,7 +57,7 @@ def entry(name: str, thing: Any) -> Iterator[str]:
         yield description(thing)
         if inspect.isclass(thing):
             yield "\n".join(members(thing))
-    else:
+    elif name not in STYLES:
         yield f"### {name}"
         options = [kind.__name__ for kind in get_args(thing)] or thing
         yield "One of " + ", ".join(f"`{option}`" for option in options) + "."

@@ -6,7 +6,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from ntn_core import datasets, kgc, logic
+from ntn_core import datasets, logic
 from ntn_core.kgc.tasks import GRAPHS
 from ntn_core.logic.tasks import AUTHORS
 
@@ -64,7 +64,7 @@ def test_a_damaged_mirror_is_named(places, name):
 @pytest.mark.real_data
 @pytest.mark.parametrize("name", GRAPHS)
 def test_real_graphs_have_their_pinned_digests(name):
-    graph, source = kgc.load_graph(name), GRAPHS[name]
+    graph, source = GRAPHS[name].load(), GRAPHS[name]
     assert (graph.digest, len(graph.train)) == (source.digest, source.size)
 
 

@@ -1,26 +1,37 @@
-"""The widgets, in a real JupyterLab under a headless Chromium."""
+"""The notebooks and their widgets, in a real JupyterLab under a headless Chromium."""
 
 import os
+import re
 import secrets
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from ntn_core.files import NOTEBOOKS
+from ntn_core.files import NOTEBOOKS, ROOT
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
 
 
+def menu(page, name, item):
+    page.get_by_role("menuitem", name=name, exact=True).click()
+    page.locator(".lm-Menu").get_by_text(item, exact=True).click()
+
+
 @pytest.fixture(scope="module")
 def run_all(tmp_path_factory):
-    """Open a copy of a notebook, choose "Run All Cells", and return the page."""
+    """Open a copy of a notebook at 1,280 pixels, choose "Run All Cells", and return the page."""
     folder, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
     shutil.copytree(NOTEBOOKS, folder / "notebooks")
+    shutil.copytree(ROOT / "docs", folder / "docs")
+    settings = folder / "config/lab/user-settings/@jupyterlab/notebook-extension"
+    settings.mkdir(parents=True)  # So that cells off the screen are in the page too.
+    (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -33,23 +44,23 @@ def run_all(tmp_path_factory):
     server = subprocess.Popen(command, cwd=folder, env=private, stderr=subprocess.PIPE, text=True)
     try:
         next(line for line in server.stderr if "is running at" in line)
+        threading.Thread(target=server.stderr.read, daemon=True).start()  # Or the pipe fills.
         with playwright.sync_playwright() as driver:
             browser = driver.chromium.launch(executable_path=CHROMIUM)
 
             def run_all(name):
-                page = browser.new_page(viewport={"width": 1400, "height": 1000})
+                page = browser.new_page(viewport={"width": 1280, "height": 1000})
                 page.set_default_timeout(180_000)
                 path = f"lab/workspaces/{name}/tree/notebooks/{name}.ipynb"
                 page.goto(f"http://127.0.0.1:{port}/{path}?token={token}")
                 page.locator("#jp-main-statusbar", has_text="Idle").wait_for()
-                page.get_by_role("menuitem", name="Run", exact=True).click()
-                page.get_by_text("Run All Cells", exact=True).click()
+                menu(page, "Run", "Run All Cells")
                 return page
 
             yield run_all
     finally:
         server.terminate()
-        server.communicate()
+        server.wait()
 
 
 def test_moving_a_slider_changes_the_parameter_counts(run_all):
@@ -71,3 +82,58 @@ def test_asking_a_trained_graph(run_all):
     name.press("Enter")
     page.locator(".widget-html td", has_text="heron").first.wait_for()
     assert page.locator(".widget-html tbody tr").count() == 5
+
+
+def cell(page, text):
+    """The code cell whose first lines have this text."""
+    found = page.locator(".jp-CodeCell", has=page.locator(".cm-content", has_text=text)).first
+    found.scroll_into_view_if_needed()
+    return found
+
+
+def run(page, found, append=""):
+    """Type at the end of a cell, and run it."""
+    found.locator(".cm-line").first.click()
+    page.keyboard.press("Control+End")
+    page.keyboard.insert_text(append)
+    page.keyboard.press("Control+Enter")
+    return found.locator(".jp-OutputArea")
+
+
+def finish(page):
+    page.wait_for_timeout(1000)
+    playwright.expect(page.locator(".jp-InputPrompt", has_text="[*]")).to_have_count(
+        0, timeout=180_000
+    )
+
+
+@pytest.mark.slow
+def test_a_visit_to_the_logic_notebook(run_all):
+    page = run_all("03_logic")
+    finish(page)
+    table7 = page.locator(".jp-RenderedMarkdown", has_text="Table 7. Accuracy in percent")
+    assert table7.evaluate("box => box.scrollWidth <= box.clientWidth"), "it is cut off"
+
+    run(page, cell(page, "profile = "), '\nprofile, models, seeds = "quick", "diag", 0')
+    stale = run(page, cell(page, "TESTS = tasks.TESTS"))
+    stale.get_by_text("profile is now quick, but the study was made with paper").wait_for()
+
+    run(page, cell(page, "import math"))
+    grid = cell(page, "brief = ")
+    long = 'replace(rows["RNTN-Diag"], epochs=150)'
+    more = f'\nresults = study.results(runs + study.grid(tasks.PAPER, data, {{"Long": {long}}}))'
+    output = run(page, grid, f"{more}\nresults = tasks.with_averages(results)")
+    output.get_by_text(re.compile(r"Long, epoch \d+ of 150")).wait_for()
+    menu(page, "Kernel", "Interrupt Kernel")
+    output.get_by_text("Interrupted. Finished runs are kept").wait_for()
+    assert "Traceback" not in output.inner_text()
+    run(page, grid).get_by_text("0/1").or_(output.get_by_text("1/1")).wait_for()
+
+    asked = '\nstudy.model(study.frames["table7_logic_accuracy"].iloc[-1]).history[-1]["epoch"]'
+    output = run(page, cell(page, "TESTS = tasks.TESTS"), asked)
+    output.get_by_text("150", exact=True).wait_for()
+    assert "Quick profile, on generated logic pairs; models=diag, seeds=0" in output.inner_text()
+
+    page.get_by_role("link", name="the protocol page").click()
+    heading = page.locator(".jp-MarkdownViewer h3", has_text="Low-rank slices on logic")
+    playwright.expect(heading).to_be_in_viewport()

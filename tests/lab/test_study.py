@@ -153,6 +153,7 @@ def test_parameters_that_change_under_a_study_are_refused_in_one_line(shell, cap
         ("epochs = None; settings['k'] = 4", "settings is now {'k': 4}, but"),
     ]:
         shell.run_cell(change)
+        capsys.readouterr()
         assert not shell.run_cell("study.notice()").success
         (printed,) = capsys.readouterr().out.splitlines()
         assert printed.startswith(line)
