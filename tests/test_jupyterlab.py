@@ -32,6 +32,8 @@ def run_all(tmp_path_factory):
     settings = folder / "config/lab/user-settings/@jupyterlab/notebook-extension"
     settings.mkdir(parents=True)  # So that cells off the screen are in the page too.
     (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')
+    (settings := settings.with_name("apputils-extension")).mkdir()
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -40,7 +42,7 @@ def run_all(tmp_path_factory):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
-    private = {**os.environ, "JUPYTER_CONFIG_DIR": str(folder / "config")}
+    private = {**os.environ, "JUPYTER_CONFIG_DIR": str(folder / "config"), "NTN_PROGRESS": "1"}
     server = subprocess.Popen(command, cwd=folder, env=private, stderr=subprocess.PIPE, text=True)
     try:
         next(line for line in server.stderr if "is running at" in line)
@@ -50,7 +52,7 @@ def run_all(tmp_path_factory):
 
             def run_all(name):
                 page = browser.new_page(viewport={"width": 1280, "height": 1000})
-                page.set_default_timeout(180_000)
+                page.set_default_timeout(120_000)
                 path = f"lab/workspaces/{name}/tree/notebooks/{name}.ipynb"
                 page.goto(f"http://127.0.0.1:{port}/{path}?token={token}")
                 page.locator("#jp-main-statusbar", has_text="Idle").wait_for()
@@ -115,10 +117,12 @@ def test_a_visit_to_the_logic_notebook(run_all):
     assert table7.evaluate("box => box.scrollWidth <= box.clientWidth"), "it is cut off"
 
     run(page, cell(page, "profile = "), '\nprofile, models, seeds = "quick", "diag", 0')
+    finish(page)
     stale = run(page, cell(page, "TESTS = tasks.TESTS"))
     stale.get_by_text("profile is now quick, but the study was made with paper").wait_for()
 
     run(page, cell(page, "import math"))
+    finish(page)
     grid = cell(page, "brief = ")
     long = 'replace(rows["RNTN-Diag"], epochs=150)'
     more = f'\nresults = study.results(runs + study.grid(tasks.PAPER, data, {{"Long": {long}}}))'
@@ -127,7 +131,9 @@ def test_a_visit_to_the_logic_notebook(run_all):
     menu(page, "Kernel", "Interrupt Kernel")
     output.get_by_text("Interrupted. Finished runs are kept").wait_for()
     assert "Traceback" not in output.inner_text()
-    run(page, grid).get_by_text("0/1").or_(output.get_by_text("1/1")).wait_for()
+    run(page, grid)
+    finish(page)
+    assert "RNTN-Diag, epoch" not in output.inner_text()  # Those runs had finished.
 
     asked = '\nstudy.model(study.frames["table7_logic_accuracy"].iloc[-1]).history[-1]["epoch"]'
     output = run(page, cell(page, "TESTS = tasks.TESTS"), asked)
