@@ -28,6 +28,7 @@ dependencies:
   - threadpoolctl
   - tqdm
   - typer
+  - xopen
   - pip
   - pip:
       - --editable .

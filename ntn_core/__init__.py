@@ -11,7 +11,7 @@ from ntn_core.diagonalization import Diagonalization, NotDiagonalizableError, di
 from ntn_core.layers import NN, NTN, NTNSMD, NTNComp, NTNDiag, PairLayer
 
 if TYPE_CHECKING:
-    from ntn_core import kgc, logic, sequence
+    from ntn_core import kgc, logic, sequence, trees
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,10 +27,11 @@ __all__ = [
     "kgc",
     "logic",
     "sequence",
+    "trees",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("kgc", "logic", "sequence"):
+    if name in ("kgc", "logic", "sequence", "trees"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

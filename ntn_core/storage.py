@@ -81,6 +81,25 @@ class Format:
             )
 
 
+def describe(settings: Any) -> dict[str, Any]:
+    """A settings dataclass as part of `about`. Of a user's own layer there is only its name."""
+    options = dict(vars(settings))
+    if own := isinstance(options["model"], type):
+        options["model"] = options["model"].__name__
+    return {"settings": options, "own_layer": own}
+
+
+def options_in(about: Mapping[str, Any], layer: type | None, package: str) -> dict[str, Any]:
+    """The fields that `describe` wrote, with `layer` in place of a user's own layer's name."""
+    options = about["settings"]
+    if not about["own_layer"]:
+        return options
+    if layer is None:
+        call = f"{package}.load(path, layer={options['model']})"
+        raise ValueError(f"it uses your own layer: call {call}")
+    return options | {"model": layer}
+
+
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
     """A module's state, named as in a file."""
     return {f"weights.{name}": weight for name, weight in module.state_dict().items()}

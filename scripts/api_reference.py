@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, get_args
 
-PACKAGES = ("ntn_core", "ntn_core.kgc", "ntn_core.logic", "ntn_core.sequence", "ntn_core.lab")
+PACKAGES = ("ntn_core", *(f"ntn_core.{x}" for x in ("kgc", "logic", "sequence", "trees", "lab")))
 STYLES = ("OURS", "PAPER")  # Keywords for matplotlib, which `legend` describes.
 OF_SUBMODULES = {
     "modern": ["Settings"],

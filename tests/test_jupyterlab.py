@@ -143,3 +143,16 @@ def test_a_visit_to_the_logic_notebook(run_all):
     page.get_by_role("link", name="the protocol page").click()
     heading = page.locator(".jp-MarkdownViewer h3", has_text="Low-rank slices on logic")
     playwright.expect(heading).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_typing_a_tree(run_all):
+    page = run_all("10_your_own_trees")
+    box, output = page.locator(".widget-text input"), page.locator(".widget-html")
+    box.fill("((the pie) (is lovely)")
+    box.press("Enter")
+    output.get_by_text("never closed").wait_for()
+    box.fill("((the pie) (is lovely))")
+    box.press("Enter")
+    output.locator("td", has_text="good").wait_for()
+    assert output.locator("img").count() == 1

@@ -23,7 +23,7 @@ OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DAT
 def shows(cell):
     """Whether a cell displays something: through its study, or by ending in an expression."""
     body = ast.parse(cell.source).body
-    through_study = re.search(r"^study\.(table|figure|claims|picture)\(", cell.source, re.MULTILINE)
+    through_study = re.search(r"study\.(table|figure|claims|picture)\(|lab\.say\(", cell.source)
     return through_study or isinstance(body[-1], ast.Expr | ast.Try)
 
 
@@ -68,7 +68,7 @@ def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
     result = nbval(tmp_path / "notebooks/02_link_prediction.ipynb", env=environment)
     assert "2 failed, " in result.stdout
     assert "<numbers" in result.stdout
-    assert "Hits@3" in result.stdout
+    assert "mismatch 'text/markdown'" in result.stdout
 
 
 @pytest.mark.parametrize("path", notebooks.select(), ids=lambda path: path.stem)
@@ -245,6 +245,7 @@ def test_the_overview_prefers_your_claims_and_names_the_missing(run_cells, tmp_p
     assert "02_link_prediction, 03_logic, 05_depth_efficiency are missing" in text
 
 
+@pytest.mark.slow
 def test_sweep_trains_one_experiment_and_writes_only_records(ntn, tmp_path):
     copy, out = tmp_path / "copy", tmp_path / "out"
     for folder in ("ntn_core", "data", "notebooks"):

@@ -125,6 +125,7 @@ def test_a_task_loads_nothing_that_only_notebooks_need():
         "logic.tasks",
         "logic.timing",
         "sequence.tasks",
+        "trees",
         "runs",
         "speed",
     ]

@@ -13,7 +13,7 @@ from ntn_core.kgc import modern, paper, ranking
 from ntn_core.kgc.graph import SPLITS, Graph
 from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
 from ntn_core.kgc.splitting import overlap
-from ntn_core.storage import File, Format, weights_of
+from ntn_core.storage import File, Format, describe, weights_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -152,15 +152,11 @@ class Model(nn.Module):
 
     def save(self, path: File) -> None:
         """Write one safetensors file, atomically. `kgc.load` needs nothing else."""
-        settings = dict(vars(self.settings))
-        if own := isinstance(settings["model"], type):
-            settings["model"] = settings["model"].__name__
         about = {
             "entities": self.graph.entities,
             "relations": self.graph.relations,
             "recipe": self.recipe,
-            "settings": settings,
-            "own_layer": own,
+            **describe(self.settings),
             "history": self.history,
             "interrupted": self.interrupted,
         }

@@ -3,18 +3,13 @@
 from ntn_core.kgc.graph import SPLITS, Graph
 from ntn_core.kgc.model import FORMAT, RECIPES, Model
 from ntn_core.layers import PairLayer
-from ntn_core.storage import File, restore
+from ntn_core.storage import File, options_in, restore
 
 
 def load(path: File, layer: type[PairLayer] | None = None) -> Model:
     """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
     with FORMAT.read(path) as (about, tensors):
-        options = about["settings"]
-        if about["own_layer"]:
-            if layer is None:
-                call = f"kgc.load(path, layer={options['model']})"
-                raise ValueError(f"it uses your own layer: call {call}")
-            options["model"] = layer
+        options = options_in(about, layer, "kgc")
         if about["recipe"] == "paper":
             options.setdefault("normalize", "epoch")  # Version 1 knew no other.
         settings = RECIPES[about["recipe"]](**options)

@@ -128,6 +128,8 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "scheduler": _text,
     "workers": _count,
     "file": _text,
+    "layer": _model,
+    "labels": _text,
     "head": _name,
     "relation": _name,
     "models": _several(_model),

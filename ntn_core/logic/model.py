@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError
 from ntn_core.layers import LAYERS, PairLayer
+from ntn_core.levels import by_level
 from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.formulas import RELATIONS, Formula, as_formula
-from ntn_core.logic.pairs import Example, Pairs
+from ntn_core.logic.pairs import COMPARE, Example, Pairs
 from ntn_core.storage import File, Format, restore, weights_of
 from ntn_core.training import LayerFactory, layer_factory, takes_rank
 
@@ -45,21 +46,17 @@ class Model(nn.Module):
         """The vectors of the left and of the right formulas. Each tree level is one batch."""
         if pairs.variables != self.variables:
             raise ValueError(f"the model knows variables {self.variables}, not {pairs.variables}")
-        leaves, stage = len(self.leaves), 3 * pairs.level + pairs.layer
-        order = np.argsort(stage, kind="stable")
-        # Values are stacked as they are computed: the leaves, then the nodes stage by stage.
-        place = np.concatenate([np.arange(leaves), leaves + np.argsort(order)])
+        leaves, inner = len(self.leaves), pairs.layer != COMPARE
         offset = np.repeat(pairs.start[:-1], np.diff(pairs.start))[:, None]
-        children = place[pairs.children + offset * (pairs.children >= leaves)]
-        stages, counts = np.unique(stage, return_counts=True)
-        *inner, top = torch.as_tensor(children[order].T, device=self.leaves.device).split(
-            counts.tolist(), 1
-        )
-        values: Tensor = self.leaves
-        for connective, (left, right) in zip((stages[:-1] % 3).tolist(), inner, strict=True):
-            x1, x2 = values.index_select(0, left), values.index_select(0, right)
-            values = torch.cat([values, torch.tanh(self.compose(x1, x2, connective))])
-        return values.index_select(0, top[0]), values.index_select(0, top[1])
+        row = np.concatenate([np.arange(leaves), leaves + np.cumsum(inner) - 1])
+        children = row[pairs.children + offset * (pairs.children >= leaves)]
+        stage = 2 * pairs.level + pairs.layer  # So that a stage has one connective.
+        values = by_level(
+            self.leaves, children[inner], stage[inner],
+            lambda x1, x2, number: torch.tanh(self.compose(x1, x2, number % 2)),
+        )  # fmt: skip
+        left, right = torch.as_tensor(children[~inner].T, device=values.device)
+        return values.index_select(0, left), values.index_select(0, right)
 
     def _logits(self, x1: Tensor, x2: Tensor) -> Tensor:
         return self.classify(torch.tanh(self.compare(x1, x2)))

@@ -13,9 +13,17 @@ from ntn_core.sequence.data import Texts
 from ntn_core.sequence.networks import RNN, Network, Shallow
 from ntn_core.sequence.operators import OPERATORS, Operator, operator
 from ntn_core.storage import File, Format, restore, weights_of
-from ntn_core.training import check_loss, each_epoch, make_settings, seeded, usable_device
+from ntn_core.training import (
+    check_loss,
+    each_epoch,
+    make_settings,
+    one_thread,
+    seeded,
+    usable_device,
+)
 
 FORMAT = Format("ntn-core sequence classifier", 1)
+_FEW_TEXTS = 10_000
 FAMILIES: dict[str, type[Network]] = {"RNN": RNN, "Shallow": Shallow}
 
 
@@ -106,7 +114,13 @@ def fit(
     s = make_settings(Settings, model=model, **options)
     with seeded(s.seed):
         classifier = Classifier(texts.words, texts.train.shape[1] - 1, s).to(usable_device(device))
-    groups = []
+    with one_thread(len(texts.train) < _FEW_TEXTS):
+        _train(classifier, texts, progress)
+    return classifier
+
+
+def _train(classifier: Classifier, texts: Texts, progress: bool) -> None:
+    s, device, groups = classifier.settings, classifier.bias.device, []
     for name, parameter in classifier.named_parameters():
         rate = s.tensor_rate if name.startswith("network.") else s.learning_rate
         # Adam moves all of a core's entries alike, and each step sums over L of them.
@@ -131,4 +145,3 @@ def fit(
         if accuracy > best:
             best, kept = accuracy, copy.deepcopy(classifier.state_dict())
     classifier.load_state_dict(kept)
-    return classifier

@@ -1,0 +1,35 @@
+"""Trees by name: the sentiment treebank, and a generated task that is all composition."""
+
+import random
+
+from ntn_core import datasets
+from ntn_core.checks import one_of, whole
+from ntn_core.trees.reading import Tree, parse
+
+
+def load_sst(split: str) -> list[Tree]:
+    """The "train", "valid" or "test" trees of the Stanford Sentiment Treebank (Socher et al. 2013).
+
+    Every node has a label from "0", very negative, to "4", very positive.
+    """
+    files = {"train": "train.txt", "valid": "dev.txt", "test": "test.txt"}
+    return parse(datasets.read("sst", files[one_of("split", split, files)]).decode("utf-8"))
+
+
+def generate(count: int, operators: range = range(1, 6), seed: int = 0) -> list[Tree]:
+    """Nested minima and maxima of digits, such as `(7 (7 7) max (2 (2 2) min (5 5)))`.
+
+    Each tree has a number of operators from the range, and each part is labelled with its value.
+    """
+    rng = random.Random(whole("seed", seed, 0))
+    texts = []
+    for _ in range(whole("count", count)):
+        digits = rng.choices(range(10), k=1 + rng.choice(operators))
+        parts = [(digit, f"({digit} {digit})") for digit in digits]
+        while len(parts) > 1:
+            at, choose = rng.randrange(len(parts) - 1), rng.choice([min, max])
+            (a, left), (b, right) = parts[at : at + 2]
+            value = choose(a, b)
+            parts[at : at + 2] = [(value, f"({value} {left} {choose.__name__} {right})")]
+        texts.append(parts[0][1])
+    return parse("\n".join(texts), "all")

@@ -1,0 +1,162 @@
+"""One layer composes every pair of children, and one softmax labels every node."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout
+
+from ntn_core.checks import DivergedError, number, whole
+from ntn_core.layers import LAYERS, PairLayer
+from ntn_core.levels import by_level
+from ntn_core.storage import File, Format, describe, options_in, restore, weights_of
+from ntn_core.training import ModelChoice, check_choice, layer_factory, one_thread
+from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
+from ntn_core.trees.reading import Tree, parse
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT = Format("ntn-core tree classifier", 1)
+Trees: TypeAlias = Iterable[Tree] | Tree | str  # Text is parsed.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Defaults that are meant to need no tuning."""
+
+    model: ModelChoice = "diag"
+    dimension: int = 48  # Complex dimensions for comp.
+    m: int | None = None  # Rank of SMD's slices.
+    learning_rate: float = 0.05  # Adagrad's.
+    word_rate: float = 0.1  # The same, for the words' vectors.
+    dropout: float = 0.3  # Of the words' vectors, and of the softmax's input.
+    lowercase: bool = True
+    batch_size: int = 25
+    epochs: int = 30  # At most.
+    patience: int = 3  # Epochs without a better validation accuracy or loss.
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice(self.model, LAYERS)
+        layer_factory(self.model, self.m)
+        for name in ("dimension", "batch_size", "epochs", "patience"):
+            whole(name, getattr(self, name))
+        whole("seed", self.seed, 0)
+        for name in ("learning_rate", "word_rate"):
+            number(name, getattr(self, name), positive=True)
+        if number("dropout", self.dropout) >= 1:
+            raise ValueError(f"dropout must be below 1, not {self.dropout}")
+
+
+def as_trees(trees: Trees) -> list[Tree]:
+    if isinstance(trees, str):
+        return parse(trees)
+    listed = list(trees) if isinstance(trees, Iterable) else [trees]
+    if not listed or not all(isinstance(tree, Tree) for tree in listed):
+        raise ValueError("expected one or more trees, as from read_trees or parse")
+    return listed
+
+
+class Model(nn.Module):
+    """A recursive network with its `words`, `labels`, `settings` and `history`."""
+
+    def __init__(self, words: Sequence[str], labels: Sequence[str], settings: Settings) -> None:
+        super().__init__()
+        self.words, self.labels, self.settings = tuple(words), tuple(labels), settings
+        self.history: list[dict[str, float]] = []
+        self._numbers = {word: i for i, word in enumerate(words, NOTHING + 1)}
+        layer = layer_factory(settings.model, settings.m)
+        width = layer(settings.dimension, 1).width
+        self.compose = layer(settings.dimension, width)
+        self.vectors = nn.Parameter(0.1 * torch.randn(NOTHING + 1 + len(words), width))
+        self.classify = nn.Linear(width, len(labels))
+        self.at_root: Tensor  # Which labels a root may get: those that training's roots have.
+        self.register_buffer("at_root", torch.ones(len(labels), dtype=torch.bool))
+        with torch.no_grad():  # A node starts as about the mean of its children.
+            self.compose.V.add_(torch.eye(width).repeat(1, 2) / 2)
+
+    def encode(self, trees: Trees) -> list[Batch]:
+        """Each tree as arrays. `Batch.joined` makes one batch of several."""
+
+        def number_of(word: str) -> int:
+            return self._numbers.get(word.lower() if self.settings.lowercase else word, UNKNOWN)
+
+        labels = {label: i for i, label in enumerate(self.labels)}
+        return [Batch.of(tree, number_of, labels) for tree in as_trees(trees)]
+
+    def forward(self, batch: Batch, drop: float = 0.0) -> Tensor:
+        """The logits of each node of the batch's trees, (nodes, labels), with dropout `drop`."""
+        words = torch.as_tensor(batch.words, device=self.vectors.device)
+        leaves = dropout(nn.functional.embedding(words, self.vectors, sparse=True), drop)
+        values = by_level(
+            leaves, batch.children, batch.level, lambda x1, x2, _: self.compose(x1, x2).tanh()
+        )
+        return self.classify(dropout(values[batch.rows], drop))
+
+    @torch.no_grad()
+    @one_thread()
+    def probabilities(self, encoded: Sequence[Batch]) -> np.ndarray:
+        """Of each label at each node, (nodes, labels), tree after tree."""
+        parts = []
+        for start in range(0, len(encoded), 100):
+            logits = self(batch := Batch.joined(encoded[start : start + 100]))
+            if not logits.isfinite().all():
+                raise DivergedError("the model gives non-finite scores")
+            logits[batch.roots] = logits[batch.roots].masked_fill(~self.at_root, -torch.inf)
+            parts.append(logits.softmax(1))
+        return torch.cat(parts).cpu().numpy()
+
+    def scores(self, encoded: Sequence[Batch]) -> dict[str, float]:
+        """`evaluate` for trees that are already encoded, with their mean `loss` too."""
+        batch, chances = Batch.joined(encoded), self.probabilities(encoded)
+        right = chances.argmax(1) == batch.labels
+        labelled = batch.labels != UNLABELLED
+        if not labelled[batch.roots].all():
+            first = labelled[batch.roots].argmin() + 1
+            raise ValueError(f"the root of tree {first} has no label to compare with")
+        known = np.flatnonzero(batch.labels >= 0)
+        given = chances[known, batch.labels[known]].clip(1e-9)
+        return {
+            "nodes": 100 * float(right[labelled].mean()),
+            "roots": 100 * float(right[batch.roots].mean()),
+            "loss": float(-np.log(given).sum() / max(len(known), 1)),
+        }
+
+    def evaluate(self, trees: Trees) -> dict[str, float]:
+        """The percentages of labelled `nodes`, and of `roots`, whose label the model gives."""
+        scores = self.scores(self.encode(trees))
+        return {name: scores[name] for name in ("nodes", "roots")}
+
+    def predict(self, trees: Trees) -> pd.DataFrame:
+        """One row per tree: the likeliest `label` of its root, and that label's `probability`."""
+        encoded = self.encode(trees)
+        roots = self.probabilities(encoded)[Batch.joined(encoded).roots]
+        labels = [self.labels[i] for i in roots.argmax(1)]
+        return pd.DataFrame({"label": labels, "probability": roots.max(1)})
+
+    def plot(self, tree: Tree | str) -> "Figure":
+        """One tree, with each node coloured by the label that the model gives it."""
+        from ntn_core.trees.drawing import draw
+
+        if len(trees := as_trees(tree)) > 1:
+            raise ValueError(f"plot takes one tree, not {len(trees)}")
+        return draw(trees[0], self.probabilities(self.encode(trees)).argmax(1), self.labels)
+
+    def save(self, path: File) -> None:
+        """Write one safetensors file, atomically, for `trees.load`."""
+        about = {"words": self.words, "labels": self.labels, "history": self.history}
+        FORMAT.write(path, about | describe(self.settings), weights_of(self))
+
+
+def load(path: File, layer: type[PairLayer] | None = None) -> Model:
+    """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
+    with FORMAT.read(path) as (about, tensors):
+        settings = Settings(**options_in(about, layer, "trees"))
+        model = restore(lambda: Model(about["words"], about["labels"], settings), tensors)
+        model.history = about["history"]
+    return model

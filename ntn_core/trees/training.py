@@ -1,0 +1,141 @@
+"""Adagrad on the summed loss of the labelled nodes, with averaged weights and early stopping."""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from ntn_core.checks import fits_in_memory
+from ntn_core.training import (
+    ModelChoice,
+    check_loss,
+    each_epoch,
+    make_settings,
+    one_thread,
+    seeded,
+)
+from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
+from ntn_core.trees.model import Model, Settings, Trees, as_trees
+from ntn_core.trees.reading import Tree
+
+_LEAST_STEPS = 100  # In an epoch. Few trees are passed over several times, so that patience holds.
+_CLEAR_GAIN = 1e-4  # In validation loss or accuracy. A smaller one does not renew the patience.
+_SNAPSHOT_EVERY = 10  # Steps.
+_RECENCY = 5  # Snapshot t weighs about t to this power less one.
+
+
+@one_thread()
+def fit(
+    train: Trees,
+    model: ModelChoice = "diag",
+    *,
+    valid: Trees | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Model:
+    """Train a classifier on every labelled node, stopping once validation stalls.
+
+    The result is the last epoch that set a record in validation accuracy or loss.
+
+    Args:
+        train: From `read_trees`.
+        model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`.
+        valid: The trees that decide when to stop. By default a tenth of `train` is held out.
+        progress: Whether to show a progress bar.
+        options: Any field of `Settings`.
+    """
+    settings = make_settings(Settings, model=model, **options)
+    rng, train = np.random.default_rng(settings.seed), as_trees(train)
+    if unlabelled := [i for i, tree in enumerate(train, 1) if tree.label is None]:
+        raise ValueError(f"the root of training tree {unlabelled[0]} has no label")
+    if valid is None:
+        shuffled, tenth = [train[i] for i in rng.permutation(len(train))], len(train) // 10
+        train, valid = shuffled[tenth:], shuffled[:tenth] or shuffled
+    with seeded(settings.seed):  # For the start, and for dropout.
+        average, rare = _start(train, settings)
+        trainer, held_out = _Trainer(average, rare, rng), average.encode(valid)
+        encoded, best, kept, waited = average.encode(train), np.full(2, -np.inf), {}, 0
+        for epoch in each_epoch(settings.epochs, progress):
+            check_loss(loss := trainer.epoch(encoded), epoch)
+            scores = average.scores(held_out)
+            row = {f"valid_{name}": score for name, score in scores.items()}
+            average.history.append({"epoch": epoch, "loss": loss, **row})
+            # Where accuracy saturates, the loss still shows the gains that larger trees need.
+            standing = np.array([scores["nodes"] + scores["roots"], -scores["loss"]])
+            waited += 1
+            if (standing > best + _CLEAR_GAIN).any():
+                kept, waited = copy.deepcopy(average.state_dict()), 0
+            if waited == settings.patience:
+                break
+            best = np.maximum(best, standing)
+    average.load_state_dict(kept)
+    return average
+
+
+def _start(train: Sequence[Tree], settings: Settings) -> tuple[Model, np.ndarray]:
+    """A new model, and which rows of its vectors are of words that occur only once."""
+    words = (word for tree in train for word in tree.words)
+    counts = Counter(map(str.lower, words) if settings.lowercase else words)
+    labels = sorted({node.label for tree in train for node in tree.nodes if node.label is not None})
+    if len(labels) < 2:
+        raise ValueError(f"every label is {labels[0]!r}, so there is nothing to tell apart")
+    with torch.device("meta"):
+        size = sum(p.numel() for p in Model(list(counts), labels, settings).parameters())
+    fits_in_memory(f"training {size:,} parameters", 20 * size, "Lower the dimension")
+    model, at_root = Model(list(counts), labels, settings), {tree.label for tree in train}
+    model.at_root.copy_(torch.tensor([label in at_root for label in labels]))
+    return model, np.array([False] * (NOTHING + 1) + [count == 1 for count in counts.values()])
+
+
+class _Trainer:
+    """Steps move a copy of the model, and `average` follows as their running average."""
+
+    def __init__(self, average: Model, rare: np.ndarray, rng: np.random.Generator) -> None:
+        self.average, self.moving = average, copy.deepcopy(average)
+        self.rare, self.rng, self.snapshots = rare, rng, 0
+        settings, groups = average.settings, []
+        for name, weight in self.moving.named_parameters():
+            rate = settings.word_rate if name == "vectors" else settings.learning_rate
+            if name.removeprefix("compose.") in average.compose.shapes():
+                # Adagrad moves all of a slice's weights alike, and a dense slice has many more.
+                rate *= min(1, average.compose.width / weight[0].numel()) ** 0.5
+            groups.append({"params": [weight], "lr": rate})
+        self.optimizer = torch.optim.Adagrad(groups)
+
+    def epoch(self, encoded: Sequence[Batch]) -> float:
+        """Returns the mean loss of a labelled node."""
+        size = self.average.settings.batch_size
+        passes = math.ceil(_LEAST_STEPS / math.ceil(len(encoded) / size))
+        orders = [self.rng.permutation(len(encoded)) for _ in range(passes)]
+        steps = [order[i : i + size] for order in orders for i in range(0, len(order), size)]
+        total, nodes = 0.0, 0
+        for step, chosen in enumerate(steps, 1):
+            batch = Batch.joined([encoded[i] for i in chosen])
+            total, nodes = total + self._step(batch), nodes + np.sum(batch.labels != UNLABELLED)
+            if step % _SNAPSHOT_EVERY == 0:
+                self._snapshot()
+        return float(total / nodes)
+
+    def _step(self, batch: Batch) -> float:
+        # Half of the words that occur once stand in for the unseen ones.
+        hidden = self.rare[batch.words] & (self.rng.random(len(batch.words)) < 0.5)
+        batch = batch._replace(words=np.where(hidden, UNKNOWN, batch.words))
+        logits = self.moving(batch, self.moving.settings.dropout)
+        labels = torch.as_tensor(batch.labels)
+        loss = cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="sum")
+        self.optimizer.zero_grad()
+        loss.backward()
+        with torch.sparse.check_sparse_tensor_invariants(enable=False):
+            self.optimizer.step()
+        return loss.item()
+
+    @torch.no_grad()
+    def _snapshot(self) -> None:
+        self.snapshots += 1
+        for mean, latest in zip(self.average.parameters(), self.moving.parameters(), strict=True):
+            mean.lerp_(latest, _RECENCY / (self.snapshots - 1 + _RECENCY))
