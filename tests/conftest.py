@@ -3,13 +3,14 @@ import subprocess
 import sys
 
 import nbformat
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
 from IPython.core.interactiveshell import InteractiveShell
 
 from ntn_core import kgc, logic
-from ntn_core.files import NOTEBOOKS
+from ntn_core.files import NOTEBOOKS, ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -19,7 +20,7 @@ os.environ["NTN_PROGRESS"] = "0"
 
 def pytest_collection_modifyitems(items):
     """Start the longest file first, so that a second worker does the others meanwhile."""
-    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+    items.sort(key=lambda item: item.path.name != "test_quick_profile.py")
 
 
 def pytest_runtest_setup(item):
@@ -81,6 +82,24 @@ def run_cells(shell):
         return shell.user_ns | {"widgets": made}
 
     return run
+
+
+@pytest.fixture
+def planned():
+    """The label and key of each run behind any output in a folder."""
+
+    def read(out):
+        runs = pd.concat(pd.read_csv(path, dtype=str) for path in out.glob("results/*.csv"))
+        return set(zip(runs.model, runs.key, strict=True))
+
+    return read
+
+
+@pytest.fixture
+def released():
+    """The same of a profile, as the first release planned them."""
+    runs = pd.read_csv(ROOT / "tests/fixtures/released_runs.csv", dtype=str)
+    return lambda profile: {(r.model, r.key) for r in runs.itertuples() if r.profile == profile}
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -1,4 +1,4 @@
-"""The notebooks: really trained at the quick profile, and committed as the records render them."""
+"""The notebooks: committed as the records render them, and run with other parameters."""
 
 import ast
 import json
@@ -12,11 +12,11 @@ import nbformat
 import pandas as pd
 import pytest
 
-from ntn_core.files import NOTEBOOKS, ROOT, RUNS
+from ntn_core.files import FIGURES, NOTEBOOKS, ROOT, RUNS
 from ntn_core.lab import notebooks
+from ntn_core.lab.gallery import gallery
 from ntn_core.runs import records
 
-RELEASED = pd.read_csv(ROOT / "tests/fixtures/released_runs.csv", dtype=str)
 OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DATA_DIR"}
 
 
@@ -81,39 +81,26 @@ def test_a_notebook_needs_only_the_core_and_says_where_its_files_go(path):
     assert "build/paper" in str([cell.get("outputs") for cell in cells])
 
 
-@pytest.fixture(scope="module")
-def paper(ntn, tmp_path_factory):
-    out = tmp_path_factory.mktemp("paper")
-    result = ntn("reproduce", "--profile", "paper", "--out", out, env=OFFLINE)
-    assert result.returncode == 0, result.stderr
-    return out
-
-
-def planned(out):
-    """The label and key of each run behind any output."""
-    runs = pd.concat(pd.read_csv(path, dtype=str) for path in out.glob("results/*.csv"))
-    return set(zip(runs.model, runs.key, strict=True))
-
-
-def released(profile):
-    runs = RELEASED[RELEASED.profile == profile]
-    return set(zip(runs.model, runs.key, strict=True))
-
-
-def test_published_tables_are_what_the_records_render(paper):
-    fresh = sorted(path.name for path in (paper / "figures").iterdir())
-    assert fresh == sorted(path.name for path in (ROOT / "figures").iterdir())
+def assert_published(folder):
+    fresh = sorted(path.name for path in folder.iterdir())
+    assert fresh == sorted(path.name for path in FIGURES.iterdir())
     for name in fresh:
         if name.endswith((".csv", ".md", ".tex")):
-            assert (paper / "figures" / name).read_bytes() == (ROOT / "figures" / name).read_bytes()
+            assert (folder / name).read_bytes() == (FIGURES / name).read_bytes(), name
 
 
-def test_every_released_run_keeps_its_key_and_label(paper):
-    assert released("paper") <= planned(paper)
+def test_the_notebooks_plan_every_record_and_render_what_is_published(
+    run_cells, tmp_path, planned, released, monkeypatch
+):
+    monkeypatch.delenv("NTN_DATA_DIR", raising=False)
+    for path in notebooks.select():
+        run_cells(path.stem)
+    out = tmp_path / "build/paper"
+    (out / "figures/README.md").write_text(gallery(sorted(notebooks.select())), "utf-8")
+    assert_published(out / "figures")
+    assert released("paper") <= planned(out)
 
-
-def test_every_committed_record_is_whole_small_and_in_use(paper):
-    keys, paths = {key for _, key in planned(paper)}, list(RUNS.glob("*/*.json"))
+    keys, paths = {key for _, key in planned(out)}, list(RUNS.glob("*/*.json"))
     assert paths
     for path in paths:
         record = records.read(path)
@@ -121,55 +108,11 @@ def test_every_committed_record_is_whole_small_and_in_use(paper):
         assert record["key"] in keys or "processor" in record["settings"], path
 
 
-@pytest.fixture(scope="module")
-def quick_out(ntn, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("with space")
-    other = (
-        folder / "jupyter/kernels/python3"
-    )  # A user's own default kernel, which must not be used.
-    other.mkdir(parents=True)
-    (other / "kernel.json").write_text(
-        '{"argv": ["false"], "display_name": "", "language": "python"}'
-    )
-    result = ntn("reproduce", cwd=folder, env={**OFFLINE, "JUPYTER_PATH": str(folder / "jupyter")})
+@pytest.mark.slow
+def test_reproducing_the_paper_profile_gives_what_is_published(ntn, tmp_path):
+    result = ntn("reproduce", "--profile", "paper", "--out", tmp_path, env=OFFLINE)
     assert result.returncode == 0, result.stderr
-    return folder / "build/quick"
-
-
-@pytest.fixture
-def quick(quick_out):
-    return lambda name: pd.read_csv(quick_out / f"figures/{name}.csv")
-
-
-def test_quick_link_predictors_beat_chance(quick):
-    mrr = quick("table3_link_prediction").set_index("model").mrr
-    assert len(mrr) == 12
-    assert (mrr > 4 * quick("table2_datasets").chance_mrr[0]).all()
-    assert (mrr[["NTN (k=4)", "NTN-Diag", "NTN-Comp"]] > 0.7).all()
-
-
-def test_quick_logic_models_beat_the_majority_class(quick):
-    average = quick("table7_logic_accuracy").set_index("model").average
-    margin = average.drop("Majority class") - average["Majority class"]
-    assert len(margin) == 9
-    assert (margin > 8).all()
-    assert margin["RNTN-Diag"] > 20
-
-
-def test_quick_sequence_models_beat_chance(quick):
-    assert (quick("imdb_accuracy").groupby("model").accuracy.max() > 85).all()
-
-
-def test_quick_outputs_say_so_and_settle_no_claim(quick, quick_out):
-    assert released("quick") <= planned(quick_out)
-    assert len(quick("claims")) == len(pd.read_csv(ROOT / "figures/claims.csv"))
-    for path in set(quick_out.glob("figures/*.md")) - {quick_out / "figures/README.md"}:
-        assert re.match(r"Quick profile, on (no data|(a )?generated)", path.read_text("utf-8")), (
-            path
-        )
-    assert set(quick("claims").verdict) == {"inconclusive"}
-    assert set(quick("claims").profile) == {"quick"}
-    assert (quick("figure3_training_time").epoch_seconds > 0).all()
+    assert_published(tmp_path / "figures")
 
 
 def papermill(name, folder, **parameters):
@@ -260,5 +203,7 @@ def test_sweep_trains_one_experiment_and_writes_only_records(ntn, tmp_path):
 
 
 def test_every_released_experiment_can_be_swept():
-    for experiment, runs in RELEASED.groupby("experiment"):
+    for experiment, runs in pd.read_csv(ROOT / "tests/fixtures/released_runs.csv").groupby(
+        "experiment"
+    ):
         assert set(runs.task) == set(notebooks.EXPERIMENTS[experiment][1].split())
