@@ -3,10 +3,8 @@
 import difflib
 import math
 from collections.abc import Collection
-from contextlib import suppress
-from decimal import Decimal
 from numbers import Integral, Real
-from pathlib import Path
+from typing import Any
 
 
 class DivergedError(FloatingPointError, ValueError):
@@ -15,20 +13,6 @@ class DivergedError(FloatingPointError, ValueError):
 
 class TooLargeError(ValueError, MemoryError):
     """A request needs more memory than the machine has free."""
-
-
-def fits_in_memory(what: str, size: int, remedy: str) -> None:
-    """Refuse work that needs `size` bytes before any of it starts."""
-    import psutil
-
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # A container may allow less than its host has.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if size > free:
-        raise TooLargeError(
-            f"{what} needs {Decimal(size) / 10**9:,.3g} GB of memory, but {free / 1e9:,.3g} GB "
-            f"is free. {remedy}"
-        )
 
 
 def whole(name: str, value: object, least: int = 1) -> int:
@@ -59,3 +43,12 @@ def one_of(kind: str, value: object, choices: Collection[str], list_up_to: int =
     if len(choices) <= list_up_to:
         message += f" Choose from: {', '.join(map(repr, choices))}."
     raise ValueError(message)
+
+
+def indices(name: str, array: Any, limit: Any) -> None:
+    """Refuse a NumPy array unless it holds whole numbers from 0 to below `limit`.
+
+    Kernels check no bounds, so every array that one indexes by passes through here.
+    """
+    if array.size and (array.dtype.kind not in "iu" or array.min() < 0 or (array >= limit).any()):
+        raise ValueError(f"an index is out of range in {name}")

@@ -1,6 +1,8 @@
 """Where the project's own files are, and how any file is written."""
 
+import errno
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,14 +17,24 @@ EXAMPLES, FIGURES = ROOT / "examples", ROOT / "figures"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` if the block succeeds, and vanishes if not."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    """Yield a temporary path that becomes `path` if the block succeeds, and vanishes if not.
+
+    An existing file keeps its permissions, and a symbolic link keeps pointing to it.
+    """
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, f"cannot write {path}: it is not a regular file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        if replaces := target.exists():
+            temporary.touch(0o600)  # The old file may be private.
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        if replaces:
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     except OSError as error:
         raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
     finally:

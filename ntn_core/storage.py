@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -52,6 +52,12 @@ class Format:
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ModelFileError(f"cannot load {path}: {cause}") from None
+
+    def holds(self, path: Path) -> bool:
+        """Whether a file says that it is of this kind, whatever its version."""
+        with suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+            return (file.metadata() or {}).get("format") == self.name
+        return False
 
     def _tensors(self, path: Path) -> dict[str, Tensor]:
         if not path.is_file():

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from ntn_core import cli, kgc
 from ntn_core.files import ROOT
+from ntn_core.kgc import checkpoints
 
 POND = ROOT / "examples/pond.csv"
 
@@ -22,7 +24,8 @@ def run(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["ntn", *map(str, arguments)])
         with pytest.raises(SystemExit) as caught:
             cli.main()
-        return caught.value.code, capsys.readouterr().out
+        out, run.stderr = capsys.readouterr()
+        return caught.value.code, out
 
     return run
 
@@ -79,17 +82,74 @@ def test_help_shows_an_example(run, command):
     assert f"Example: ntn {command}" in run(command, "--help")[1]
 
 
-def test_ctrl_c_saves_the_model(tmp_path, monkeypatch):
-    monkeypatch.delenv("NTN_PROGRESS")
-    options = ["--out", tmp_path / "m", "--recipe", "paper", "--epochs", "1000000"]
+def stopped(how, out):
+    """The exit code and stderr of a training that gets a signal."""
+    options = ["--out", out, "--recipe", "paper", "--epochs", "1000000"]
     with subprocess.Popen(
         [sys.executable, "-m", "ntn_core", "train", POND, *options],
         stderr=subprocess.PIPE,
         text=True,
+        env=os.environ | {"NTN_PROGRESS": "1"},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stderr if "loss=" in line)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    model = kgc.load(tmp_path / "m")
-    assert (process.returncode, model.interrupted, len(model.history) > 0) == (130, True, True)
+        process.send_signal(how)
+        said = process.stderr.read()
+    assert "Traceback" not in said
+    return process.returncode, said
+
+
+def test_a_stopped_run_is_saved_and_replaces_no_model(tmp_path):
+    out = tmp_path / "m"
+    assert stopped(signal.SIGINT, out)[0] == 130
+    model, before = kgc.load(out), out.read_bytes()
+    assert (model.interrupted, len(model.history) > 0) == (True, True)
+    (tmp_path / "m.interrupted").write_text("of an earlier run")
+    code, said = stopped(signal.SIGTERM, out)
+    assert (code, out.read_bytes(), "m.interrupted2 after" in said) == (130, before, True)
+    assert kgc.load(tmp_path / "m.interrupted2").interrupted
+
+
+def test_only_a_model_or_an_empty_file_is_replaced_unasked(run, tmp_path):
+    train, notes = ["train", POND, "--epochs", 1, "--out", "notes"], tmp_path / "notes"
+    notes.write_text("mine")
+    assert "--force" in run(*train)[0]
+    assert notes.read_text() == "mine"
+    assert [run(*train, "--force")[0], run(*train)[0]] == [0, 0]
+    notes.write_text("")
+    assert run(*train)[0] == 0
+
+
+@pytest.mark.parametrize("recipe", ["paper", "modern"])
+def test_a_killed_run_leaves_a_checkpoint_that_the_next_offers(run, tmp_path, monkeypatch, recipe):
+    def die(*_):
+        raise SystemExit("killed")
+
+    train = ["train", POND, "--recipe", recipe, "--epochs", 2, "--dimension", 4, "--out", "m"]
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "INTERVAL", 0)
+        patch.setattr(kgc.training, "check_weights", die)
+        assert run(*train)[0] == "killed"
+    left = kgc.load(tmp_path / "m.checkpoint")
+
+    run(*train)
+    assert "--start m.checkpoint" in run.stderr
+    assert left.entity_vectors().equals(kgc.load(tmp_path / "m").entity_vectors())
+    run(*train, "--start", "m.checkpoint")
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+@pytest.mark.parametrize("repeat_the_old", [False, True])
+def test_continuing_keeps_every_old_fact_in_its_split(run, tmp_path, repeat_the_old):
+    def splits(name):
+        graph = kgc.load(tmp_path / name).graph
+        return [set(graph.triples(x).itertuples(index=False)) for x in ("train", "valid", "test")]
+
+    run("train", POND, "--out", "old", "--epochs", 1)
+    old, prey = splits("old"), kgc.load(tmp_path / "old").graph.entities[:20]
+    text = POND.read_text() if repeat_the_old else "head,relation,tail\n"
+    (tmp_path / "more.csv").write_text(text + "".join(f"mink2,chases,{x}\n" for x in prey))
+    assert run("train", "more.csv", "--start", "old", "--out", "new", "--epochs", 1)[0] == 0
+    new = splits("new")
+    assert [before <= after for before, after in zip(old, new, strict=True)] == [True] * 3
+    assert [len(after - before) for before, after in zip(old, new, strict=True)] == [16, 2, 2]

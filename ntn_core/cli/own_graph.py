@@ -1,13 +1,15 @@
 """Commands that train on a file of facts, and use the saved model."""
 
+import shlex
+import signal
 import sys
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from ntn_core.cli.destinations import beside, check_writable, checkpoints, occupied
 from ntn_core.cli.printing import Format, show
 
 if TYPE_CHECKING:
@@ -30,17 +32,6 @@ def _read(path: Path, context: typer.Context) -> "pd.DataFrame":
     from ntn_core import kgc
 
     return kgc.read_triples(path, **{name: context.params[name] for name in _READING})
-
-
-def _check_writable(path: Path, others: list[Path]) -> None:
-    if any(path.resolve() == other.resolve() for other in others):
-        raise ValueError(f"cannot write {path}: the command also uses it for something else")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"cannot write {path}: it is not a regular file")
-    try:
-        tempfile.NamedTemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror}: {path.parent}") from None
 
 
 def _size_or_file(text: str | None) -> float | Path | None:
@@ -66,7 +57,7 @@ def train(
     dimension: Annotated[int | None, Option(help="Of the entity vectors.")] = None,
     n3: Annotated[float | None, Option(help="The modern recipe's regularisation.")] = None,
     seed: Annotated[int | None, Option(help="Of the split and of training.  [default: 0]")] = None,
-    start: Annotated[Path | None, Option(metavar="MODEL", help="Continue from this.")] = None,
+    start: Annotated[Path | None, Option(metavar="MODEL", help="Add the facts to this.")] = None,
     plot: Annotated[
         Path | None, Option(help="Save the learning curve: .png, .pdf or .svg.")
     ] = None,
@@ -79,18 +70,22 @@ def train(
     encoding: Encoding = None,
     quotes: Quotes = True,
     sheet: Sheet = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace a file at --out even if it is not a model.")
+    ] = False,
 ) -> None:
     """Train on a file of facts, save the model, and print its metrics on held-out facts.
 
-    Ctrl-C stops the training and saves the best model so far.
+    Ctrl-C or SIGTERM stops the training and saves the best model so far, beside any that is
+    already at --out. A long run also keeps a checkpoint there.
 
     Example: ntn train examples/pond.csv --out pond.safetensors
     """
     held_out = [_size_or_file(valid), _size_or_file(test)]
     inputs = [file, *(x for x in held_out if isinstance(x, Path))]
-    _check_writable(out, inputs)
+    check_writable(out, inputs)
     if plot is not None:
-        _check_writable(plot, [*inputs, out])
+        check_writable(plot, [*inputs, out])
         if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ValueError(f"cannot write {plot}: a plot must be .png, .pdf or .svg")
 
@@ -98,17 +93,39 @@ def train(
 
     from ntn_core import kgc
     from ntn_core.files import replacing
+    from ntn_core.kgc.model import FORMAT
+
+    if occupied(out) and not force and not FORMAT.holds(out):
+        raise ValueError(f"{out} is not a saved link predictor. To replace it, pass --force")
+    left = [path for path in checkpoints(out) if FORMAT.holds(path)]
+    resumed = [path for path in left if start is not None and path.resolve() == start.resolve()]
+    if left and not resumed:
+        offer = f"--start {shlex.quote(str(left[-1]))}"
+        print(f"A run that was killed left a checkpoint. To resume it: {offer}", file=sys.stderr)
 
     earlier = None if start is None else kgc.load(start)
-    seed = seed if seed is not None else earlier.settings.seed if earlier else 0
+    if seed is None:
+        seed = 0 if earlier is None else earlier.settings.seed
     splits: list[Any] = [_read(x, context) if isinstance(x, Path) else x for x in held_out]
-    graph = kgc.Graph.from_triples(_read(file, context), splits[0], splits[1], seed)
+    build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
+    graph = build(_read(file, context), splits[0], splits[1], seed)
     print(graph, file=sys.stderr)
     given = {"epochs": epochs, "dimension": dimension, "n3": n3, "seed": seed}
     options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
-    trained = kgc.fit(graph, model, recipe=recipe, start=earlier, device=device, **options)
-    trained.save(out)
-    print(f"Saved {out} after {len(trained.history)} epoch(s).", file=sys.stderr)
+    options |= {"recipe": recipe, "start": earlier, "device": device}
+    checkpoint = beside(out, "checkpoint")
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        trained = kgc.fit(graph, model, checkpoint=checkpoint, **options)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+    aside = trained.interrupted and occupied(out)
+    trained.save(target := beside(out, "interrupted") if aside else out)
+    kept = f" It was interrupted, so {out} is left as it was." if aside else ""
+    print(f"Saved {target} after {len(trained.history)} epoch(s).{kept}", file=sys.stderr)
+    for superseded in (checkpoint, *resumed):
+        superseded.unlink(missing_ok=True)
     if plot is not None and trained.history:
         with replacing(plot) as temporary:
             trained.plot_learning_curve(file.name).savefig(temporary, format=plot.suffix[1:])

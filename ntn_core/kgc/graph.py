@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -28,6 +28,13 @@ class Graph:
     test: np.ndarray
 
     def __post_init__(self) -> None:
+        self.check()
+        for name in SPLITS:
+            ids = np.ascontiguousarray(getattr(self, name), np.int32).reshape(-1, 3)
+            object.__setattr__(self, name, ids)
+
+    def check(self) -> None:
+        """Refuse an index that has no name. The arrays can change after the graph is made."""
         limits = [len(self.entities), len(self.relations), len(self.entities)]
         for name in SPLITS:
             ids = np.asarray(getattr(self, name))
@@ -35,7 +42,6 @@ class Graph:
                 raise ValueError(f"{name} must be whole numbers in three columns")
             if ids.size and ((ids < 0) | (ids >= limits)).any():
                 raise ValueError(f"{name} holds an index that has no name")
-            object.__setattr__(self, name, np.ascontiguousarray(ids, np.int32).reshape(-1, 3))
 
     @classmethod
     def from_triples(
@@ -67,6 +73,43 @@ class Graph:
         ids = np.stack([ends[: len(every)], kinds, ends[len(every) :]], 1)
         splits = np.split(ids, [len(train), len(train) + len(valid)])
         return cls(tuple(entities), tuple(relations), *splits)
+
+    def extended(
+        self, triples: Triples, valid: HeldOut = None, test: HeldOut = None, seed: int = 0
+    ) -> "Graph":
+        """This graph with more facts. Its own keep their splits, and only new ones are drawn.
+
+        `valid` and `test` are as in `from_triples`, but a share is of the new facts, and by default
+        a tenth of them rounded down.
+        """
+        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
+        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
+        offered = Graph.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
+        both = self.including(offered)
+        old, new = np.split(both.train, [len(self.train)])
+        sizes = {
+            name: splitting.default_count(len(new)) if size is None else size
+            for name, size in held_out.items()
+            if not isinstance(size, Triples)
+        }
+        drawn = splitting.hold_out(splitting.in_order(new), sizes, seed, staying=old)
+        splits = {"train": old, "valid": both.valid, "test": both.test}
+        splits |= {name: np.concatenate([splits[name], ids]) for name, ids in drawn.items()}
+        if given:
+            splitting.report_leaks(splits, both.entities, both.relations)
+        return Graph(both.entities, both.relations, **splits)
+
+    def including(self, other: "Graph") -> "Graph":
+        """This graph, followed by the names and facts of `other` that it lacks, in their splits."""
+        entities = tuple(dict.fromkeys([*self.entities, *other.entities]))
+        relations = tuple(dict.fromkeys([*self.relations, *other.relations]))
+        named, splits = replace(self, entities=entities, relations=relations), {}
+        for name in SPLITS:
+            ids = named.number(other.triples(name))
+            splits[name] = np.concatenate(
+                [self.split(name), ids[~splitting.among(self.facts, ids)]]
+            )
+        return Graph(entities, relations, **splits)
 
     @cached_property
     def indices(self) -> tuple[pd.Index, pd.Index]:

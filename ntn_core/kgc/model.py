@@ -105,6 +105,8 @@ class Model(nn.Module):
         """
         own = self.graph
         graph = own if graph is None else graph
+        if isinstance(graph, Graph):
+            graph.check()
         if not isinstance(graph, Graph):
             asked = self._numbered(read_triples(graph), skip_unknown)
             facts = np.concatenate([own.facts, asked])

@@ -17,6 +17,7 @@ from ntn_core.checks import number, whole
 from ntn_core.compiled import modern as compiled
 from ntn_core.kgc import ranking, steps
 from ntn_core.kgc.batches import Batch, Queries
+from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
@@ -91,13 +92,20 @@ class Trainer:
     With averaging, steps move a copy of the model, and `model` follows as their running average.
     """
 
-    def __init__(self, model: Scorer, settings: Settings, n3: float, backend: str) -> None:
+    def __init__(
+        self,
+        model: Scorer,
+        settings: Settings,
+        n3: float,
+        backend: str,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
         self.model, self.settings, self.n3 = model, settings, n3
         self.moving = copy.deepcopy(model) if settings.averaging else model
         self.steps = compiled if backend == "numba" else steps
         self.squares = {name: torch.zeros_like(p) for name, p in model.named_parameters()}
         self.rng = np.random.default_rng(settings.seed)
-        self.snapshots = 0
+        self.snapshots, self.checkpoint = 0, checkpoint
 
     def epoch(self, triples: np.ndarray, progress: bool = False, *, learn: bool = True) -> float:
         """Ask for each triple's tail and for its head. Returns the mean loss."""
@@ -114,6 +122,8 @@ class Trainer:
             total += self.step(queries, learn=learn)
             if self.settings.averaging and start in snapshot_starts:
                 self._average()
+            if self.checkpoint is not None and self.checkpoint.due():
+                self.checkpoint.save()
         return total / len(order)
 
     def step(self, queries: Queries, *, learn: bool) -> float:
@@ -210,14 +220,20 @@ class BestEpoch:
 
 
 def train(
-    model: Scorer, graph: Graph, settings: Settings, backend: str, trained: int, progress: bool
+    model: Scorer,
+    graph: Graph,
+    settings: Settings,
+    backend: str,
+    trained: int,
+    progress: bool,
+    checkpoint: Checkpoint,
 ) -> Epochs:
     """Yield each epoch's loss and validation MRR, and leave the model at its best epoch.
 
     `trained` counts the epochs that the model has behind it.
     """
     n3 = default_n3(graph) if settings.n3 is None else settings.n3
-    trainer, best = Trainer(model, settings, n3, backend), BestEpoch(model, graph)
+    trainer, best = Trainer(model, settings, n3, backend, checkpoint), BestEpoch(model, graph)
     try:
         if trained and settings.epochs:
             best.validate()

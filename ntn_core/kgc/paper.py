@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ntn_core.checks import number, one_of, whole
+from ntn_core.checks import indices, number, one_of, whole
+from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
@@ -114,11 +115,19 @@ def sampler(graph: Graph, settings: Settings) -> Callable[[], tuple[np.ndarray, 
     )
 
 
-def train(model: Scorer, graph: Graph, settings: Settings, backend: str) -> Epochs:
+def train(
+    model: Scorer, graph: Graph, settings: Settings, backend: str, checkpoint: Checkpoint
+) -> Epochs:
     """Yield each epoch's mean loss. The model is left as the last finished step leaves it."""
     trainer, draw = make_trainer(model, settings, backend), sampler(graph, settings)
     try:
         for _ in each_epoch(settings.epochs):
-            yield {"loss": trainer.epoch(*draw()) / len(graph.train)}
+            triples, negatives = draw()
+            indices("the training triples", triples[:, ::2], len(graph.entities))
+            indices("the training triples", triples[:, 1], len(graph.relations))
+            yield {"loss": trainer.epoch(triples, negatives) / len(graph.train)}
+            if checkpoint.due():
+                trainer.sync()
+                checkpoint.save()
     finally:
         trainer.sync()

@@ -17,20 +17,36 @@ def in_order(triples: np.ndarray) -> np.ndarray:
     return triples[np.lexsort(triples.T[::-1])]
 
 
+def among(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Which of the triples b are also in a."""
+    return pd.MultiIndex.from_arrays(b.T).isin(pd.MultiIndex.from_arrays(a.T))
+
+
 def overlap(a: np.ndarray, b: np.ndarray) -> int:
-    """How many of the triples b are also in a."""
-    return int(pd.MultiIndex.from_arrays(b.T).isin(pd.MultiIndex.from_arrays(a.T)).sum())
+    return int(among(a, b).sum())
+
+
+def default_count(total: int) -> int:
+    """Of facts that are added to a graph which already has its held-out ones."""
+    return min(int(_DEFAULT_SHARE * total), _DEFAULT_MOST)
 
 
 def hold_out(
-    triples: np.ndarray, sizes: dict[str, float | None], seed: int
+    triples: np.ndarray,
+    sizes: dict[str, float | None],
+    seed: int,
+    staying: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """Draw the named splits at random, passing over any fact that is the last to name something."""
+    """Draw the named splits at random, passing over any fact that is the last to name something.
+
+    The facts `staying` are in training too, but cannot be drawn.
+    """
+    training = triples if staying is None else np.concatenate([triples, staying])
     wanted = {name: _count(name, size, len(triples)) for name, size in sizes.items()}
     total = sum(wanted.values())
     taken: list[int] = []
-    entities = np.bincount(triples[:, ::2].ravel()).tolist()
-    relations = np.bincount(triples[:, 1]).tolist()
+    entities = np.bincount(training[:, ::2].ravel()).tolist()
+    relations = np.bincount(training[:, 1]).tolist()
     for row in np.random.default_rng(whole("seed", seed, 0)).permutation(len(triples)):
         if len(taken) == total:
             break

@@ -1,21 +1,24 @@
 """`fit`: from a graph to a trained model, by either recipe."""
 
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ntn_core.checks import fits_in_memory, one_of
+from ntn_core.checks import one_of
 from ntn_core.kgc import modern, paper, storage
+from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.model import RECIPES, Model, Settings
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.splitting import overlap
+from ntn_core.memory import device_memory, fits_in_memory
+from ntn_core.storage import File
 from ntn_core.training import (
     ModelChoice,
     check_loss,
@@ -33,18 +36,20 @@ _SMALL_GRAPH = 10_000  # Triples.
 _COPIES = 4  # Of the weights in training: themselves, Adagrad's sums, and two working copies.
 
 
+@device_memory()
 def fit(
     graph: Graph,
     model: ModelChoice | None = None,
     *,
     recipe: str | None = None,
-    start: Model | str | os.PathLike[str] | None = None,
+    start: Model | File | None = None,
     vectors: pd.DataFrame | None = None,
     backend: str = "auto",
     device: str | torch.device = "cpu",
     progress: bool = True,
     on_epoch: Callable[[dict[str, float]], object] | None = None,
     keep_on_interrupt: bool = True,
+    checkpoint: File | None = None,
     **options: Any,
 ) -> Model:
     """Train a link predictor on `graph.train`.
@@ -54,20 +59,26 @@ def fit(
         model: "comp" (the default), "nn", "ntn", "smd", "diag", "distmult", "complex", or a
             subclass of `PairLayer`.
         recipe: "modern" (the default), or "paper" for the protocol of section 6.1.
-        start: A model, or its file, to continue from. It supplies the default settings, and
-            the weights of every name that it shares with `graph`. It is not changed.
+        start: A model, or its file, to continue from. It supplies the default settings and its
+            weights, and its names and facts join those of `graph`. It is not changed.
         vectors: Starting entity vectors, indexed by name. Their length sets the dimension.
         backend: "numba", "torch", or "auto" for the faster one that applies.
         device: Where the torch backend trains.
         progress: Whether to show a progress bar.
         on_epoch: Called with each new row of the model's history.
         keep_on_interrupt: On Ctrl-C, warn and return the best model so far instead of raising.
+        checkpoint: A file to save the model to every two minutes, to `start` from after a crash.
         options: Any field of `modern.Settings` or `paper.Settings`.
     """
     if not isinstance(graph, Graph) or len(graph.train) == 0:
         raise ValueError("fit needs a Graph with training triples; see Graph.from_triples")
     if start is not None and not isinstance(start, Model):
         start = storage.load(start, own_layer(model))
+    graph.check()
+    if start is not None:
+        if not start.graph.indices[0].isin(graph.entities).any():
+            raise ValueError("the model to continue from shares no entity with this graph")
+        graph = graph.including(start.graph)
     settings = _settings(
         recipe, start, vectors, options | ({} if model is None else {"model": model})
     )
@@ -82,13 +93,14 @@ def fit(
         _take_vectors(result, vectors)
     result.to(usable_device(device))
 
+    saver = Checkpoint(None if checkpoint is None else partial(result.save, checkpoint))
     if isinstance(settings, paper.Settings):
         backend = choose_backend(backend, settings.model, device)
-        epochs = paper.train(result.scorer, graph, settings, backend)
+        epochs = paper.train(result.scorer, graph, settings, backend, saver)
     else:  # Its kernel sees only the affine form, and so serves any layer.
         backend = choose_backend(backend, "comp", device)
         epochs = modern.train(
-            result.scorer, graph, settings, backend, len(result.history), progress
+            result.scorer, graph, settings, backend, len(result.history), progress, saver
         )
     try:
         with (
@@ -108,7 +120,7 @@ def fit(
             raise
         result.interrupted = True
         message = f"interrupted after {len(result.history)} epoch(s); keeping the best model so far"
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=3)
     check_weights(result)
     result.zero_grad()
     return result
@@ -170,8 +182,6 @@ def _continue(model: Model, start: Model) -> None:
     places = [
         a.get_indexer(b) for a, b in zip(start.graph.indices, model.graph.indices, strict=True)
     ]
-    if (places[0] < 0).all():
-        raise ValueError("the model to continue from shares no entity with this graph")
     for name, _ in model.scorer.named_parameters():
         found = torch.as_tensor(places[name != "embeddings"])
         copies = 2 if model.scorer.reciprocal and name != "embeddings" else 1
@@ -181,7 +191,8 @@ def _continue(model: Model, start: Model) -> None:
     held_out = np.concatenate([model.graph.valid, model.graph.test])
     if leaked := overlap(model.graph.number(start.graph.triples()), held_out):
         message = f"{leaked:,} held-out triples were trained on by the starting model"
-        warnings.warn(f"{message}, which flatters the metrics", stacklevel=3)
+        remedy = "Its graph.extended(facts) keeps the old splits"
+        warnings.warn(f"{message}, which flatters the metrics. {remedy}", stacklevel=4)
 
 
 @torch.no_grad()
@@ -201,5 +212,5 @@ def _take_vectors(model: Model, vectors: pd.DataFrame) -> None:
         message = (
             f"{(found < 0).sum():,} of {len(E):,} entities have no vector, and start at random"
         )
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     E[torch.as_tensor(found >= 0)] = torch.as_tensor(values[found[found >= 0]]).to(E)

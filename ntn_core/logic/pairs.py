@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntn_core.checks import one_of
+from ntn_core.checks import indices, one_of
 from ntn_core.logic.formulas import RELATIONS, Formula, Not, relation
 
 AND, OR, COMPARE = range(3)
+MAX_LEVELS = 100_000  # The kernel keeps a table with a row for each.
 
 
 class Example(NamedTuple):
@@ -70,6 +71,30 @@ class Pairs:
             tuple(variables), np.array(labels, np.int64), np.array(sound, bool),
             np.array(start, np.int64), layer, level, table[:, 2:].copy(),
         )  # fmt: skip
+
+    def check(self) -> None:
+        """Refuse arrays that are not trees as `encode` lays them out."""
+        nodes, leaves = len(self.layer), 2 * len(self.variables)
+        indices("the pairs' labels", self.labels, len(RELATIONS))
+        indices("the pairs' start", self.start, nodes + 1)
+        indices("the pairs' layer", self.layer, COMPARE + 1)
+        indices("the pairs' level", self.level, MAX_LEVELS)
+        sizes: np.ndarray = np.diff(self.start.astype(np.int64))
+        shapes = self.labels.shape, self.layer.shape, self.level.shape, self.children.shape
+        if shapes != (sizes.shape, (nodes,), (nodes,), (nodes, 2)):
+            raise ValueError("the pairs' arrays differ in length")
+        tops = np.flatnonzero(self.layer == COMPARE)
+        if not np.array_equal(self.start, [0, *(tops + 1)]) or self.start[-1] != nodes:
+            raise ValueError("each pair's nodes must end with its one comparison")
+        first = np.repeat(self.start[:-1], sizes)[:, None]
+        earlier = np.arange(nodes)[:, None] - first  # Nodes of the same pair.
+        indices("the pairs' children", self.children, leaves + earlier)
+        inner = self.children >= leaves
+        below = self.level[np.where(inner, first + self.children - leaves, 0)]
+        if (inner & (below >= self.level[:, None])).any() or (
+            self.level[tops] != self.level.max(initial=0)
+        ).any():
+            raise ValueError("a node's level must be above its children's, and comparisons on top")
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -118,6 +118,7 @@ def untie(tied: Model) -> Model:
 def fit_tied(corpus: Corpus, *, progress: bool = True, **options: Any) -> Model:
     """Train with ties, and return the last epoch as an RNTN-Diag. `options` are `Settings`."""
     s, pairs = make_settings(Settings, **options), corpus.train
+    pairs.check()
     with seeded(s.seed):
         model = tied_model(pairs.variables, s)
     starts, rng = range(0, len(pairs), s.batch_size), np.random.default_rng(s.seed)

@@ -11,6 +11,7 @@ from ntn_core.checks import number, whole
 from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.model import BUILT_IN, Model
 from ntn_core.logic.pairs import Corpus, Pairs
+from ntn_core.memory import device_memory
 from ntn_core.training import (
     LayerFactory,
     ModelChoice,
@@ -107,6 +108,7 @@ def prepare(
 
 
 def make_trainer(model: Model, pairs: Pairs, settings: Settings, backend: str) -> Trainer:
+    pairs.check()
     if backend == "torch":
         return TorchTrainer(model, pairs, settings)
     from ntn_core.compiled import logic as compiled
@@ -117,6 +119,7 @@ def make_trainer(model: Model, pairs: Pairs, settings: Settings, backend: str) -
 
 
 @one_thread()
+@device_memory()
 def fit(
     corpus: Corpus,
     model: ModelChoice = "diag",

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError, number, one_of, whole
+from ntn_core.memory import device_memory
 from ntn_core.sequence.data import Texts
 from ntn_core.sequence.networks import RNN, Network, Shallow
 from ntn_core.sequence.operators import OPERATORS, Operator, operator
@@ -102,6 +103,7 @@ def load(path: File, xi: Operator | None = None) -> Classifier:
     return model
 
 
+@device_memory()
 def fit(
     texts: Texts,
     model: str = "RNN",

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from ntn_core.checks import fits_in_memory
+from ntn_core.memory import fits_in_memory
 from ntn_core.training import (
     ModelChoice,
     check_loss,
