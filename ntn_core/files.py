@@ -1,6 +1,7 @@
 """Where the project's own files are, and how any file is written."""
 
 import errno
+import itertools
 import os
 import shutil
 import uuid
@@ -13,6 +14,22 @@ _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 NOTEBOOKS, PUBLISHED, RUNS = ROOT / "notebooks", ROOT / "data/published", ROOT / "data/runs"
 EXAMPLES, FIGURES = ROOT / "examples", ROOT / "figures"
+
+
+def located(file: str | os.PathLike[str]) -> Path:
+    """The full path of a file that a notebook's user names, from here or else from the project."""
+    path = Path(file).expanduser()
+    return ROOT / path if not path.exists() and (ROOT / path).exists() else path.absolute()
+
+
+def occupied(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def beside(path: Path, word: str) -> Path:
+    """The first free name of `path.word`, `path.word2` and so on."""
+    names = (f"{path.name}.{word}{number}" for number in itertools.chain([""], itertools.count(2)))
+    return next(free for name in names if not (free := path.with_name(name)).exists())
 
 
 @contextmanager

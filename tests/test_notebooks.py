@@ -12,6 +12,7 @@ import nbformat
 import pandas as pd
 import pytest
 
+from ntn_core import kgc
 from ntn_core.files import FIGURES, NOTEBOOKS, ROOT, RUNS
 from ntn_core.lab import notebooks
 from ntn_core.lab.gallery import gallery
@@ -207,3 +208,24 @@ def test_every_released_experiment_can_be_swept():
         "experiment"
     ):
         assert set(runs.task) == set(notebooks.EXPERIMENTS[experiment][1].split())
+
+
+def test_asking_your_own_graph_as_a_newcomer_would(run_cells, tmp_path):
+    def run(**parameters):
+        return run_cells("07_your_own_graph", epochs=1, **parameters)
+
+    pond = run(file="examples/pond.csv")["facts"]
+    never_eats = min(set(pond["head"]) - set(pond["head"][pond.relation == "eats"]))
+    assert run(head=never_eats)["asked"] in set(pond.relation[pond["head"] == never_eats])
+    with pytest.raises(ValueError, match="Did you mean 'lives_in'"):
+        run(relation="lives in")
+    with pytest.raises(ValueError, match=re.escape(str(tmp_path / "none.csv"))):
+        run(file="none.csv")
+
+    (tmp_path / "six.txt").write_text("".join(f"a{i}:b{i}:r\n" for i in range(6)))
+    with pytest.warns(UserWarning, match="could hold out only"):
+        small = run(file="six.txt", delimiter=":", columns="1,3,2", header="false")
+    assert small["model"].graph.relations == ("r",)
+    earlier = kgc.load(tmp_path / "build/paper/own_graph.safetensors.earlier")
+    assert "otter" in earlier.graph.entities
+    assert len(list(tmp_path.glob("build/paper/own_graph*"))) == 2

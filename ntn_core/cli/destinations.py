@@ -1,7 +1,6 @@
 """Where `ntn train` writes, so that no run destroys what another, or the user, has left."""
 
 import glob
-import itertools
 import tempfile
 from pathlib import Path
 
@@ -15,16 +14,6 @@ def check_writable(path: Path, others: list[Path]) -> None:
         tempfile.NamedTemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror}: {path.parent}") from None
-
-
-def occupied(path: Path) -> bool:
-    return path.exists() and path.stat().st_size > 0
-
-
-def beside(path: Path, word: str) -> Path:
-    """The first free name of `path.word`, `path.word2` and so on."""
-    names = (f"{path.name}.{word}{number}" for number in itertools.chain([""], itertools.count(2)))
-    return next(free for name in names if not (free := path.with_name(name)).exists())
 
 
 def checkpoints(path: Path) -> list[Path]:

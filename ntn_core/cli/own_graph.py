@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ntn_core.cli.destinations import beside, check_writable, checkpoints, occupied
+from ntn_core.cli.destinations import check_writable, checkpoints
 from ntn_core.cli.printing import Format, show
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def train(
     import pandas as pd
 
     from ntn_core import kgc
-    from ntn_core.files import replacing
+    from ntn_core.files import beside, occupied, replacing
     from ntn_core.kgc.model import FORMAT
 
     if occupied(out) and not force and not FORMAT.holds(out):

@@ -128,6 +128,13 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "scheduler": _text,
     "workers": _count,
     "file": _text,
+    "delimiter": _text,
+    "header": _flag,
+    "columns": lambda name, value: value,  # The reader checks it.
+    "skip_rows": lambda name, value: whole(name, _converted(value, int), 0),
+    "encoding": _text,
+    "quotes": _flag,
+    "sheet": _name,
     "layer": _model,
     "labels": _text,
     "head": _name,

@@ -47,9 +47,9 @@ class Study:
         self.out: Path = chosen.get("out", Path("build", self.profile))
         self.retrain: bool = chosen.get("retrain", False)
         self.train: bool = self.profile == "quick" or self.retrain or chosen.get("train", False)
-        self.settings = parameters.fixed_settings(chosen, adjusts)
+        self._fixed = parameters.fixed_settings(chosen, adjusts)
         self.overrides = {k: v for k, v in chosen.items() if k in ("models", *parameters.AXES)}
-        self.overrides |= self.settings
+        self.overrides |= self._fixed
         self.frames: dict[str, pd.DataFrame] = {}
         self._adjusts = adjusts
         self._runs: dict[str, Run] = {}  # By key: all that `results` has been asked for.
@@ -61,6 +61,17 @@ class Study:
     def __repr__(self) -> str:
         mode = "training the runs that have no record" if self.train else "reading records"
         return f"{self.profile.capitalize()} profile, {mode}. Files go to {self.where(self.out)}."
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields that `dimension`, `epochs` and `settings` overrule, to pass to a `fit`."""
+        self._check_parameters()
+        return dict(self._fixed)
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """The checked values of those of these parameters that are not None."""
+        self._check_parameters()
+        return {name: self._given[name] for name in names if self._given.get(name) is not None}
 
     @staticmethod
     def where(path: Path) -> str:
@@ -91,7 +102,7 @@ class Study:
             axes["weight_decay"] = self.overrides["weight_decays"]
         if "seeds" in self.overrides and "seed" in axes:  # A search keeps its single seed.
             axes["seed"] = self.overrides["seeds"]
-        runs = grids.expand(task, source, rows, axes, self.settings)
+        runs = grids.expand(task, source, rows, axes, self._fixed)
         self._custom |= {run.key for run in runs} - {run.key for run in declared}
         return runs
 
@@ -109,8 +120,7 @@ class Study:
         else:
             wanted = list(runs) if self.train and not read_only else []
         if wanted:
-            where = {name: self._given.get(name) for name in ("workers", "scheduler")}
-            sweep(wanted, own, also=committed, **where)
+            sweep(wanted, own, also=committed, **self.given("workers", "scheduler"))
         else:
             runs = on_recorded_machine(runs, folders)
         self._runs |= {run.key: run for run in runs}

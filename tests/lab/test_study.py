@@ -157,6 +157,7 @@ def test_parameters_that_change_under_a_study_are_refused_in_one_line(shell, cap
         assert not shell.run_cell("study.notice()").success
         (printed,) = capsys.readouterr().out.splitlines()
         assert printed.startswith(line)
+    assert not shell.run_cell("study.settings").success
 
 
 def test_an_interrupt_prints_one_line(shell, capsys):
