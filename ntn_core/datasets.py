@@ -13,11 +13,13 @@ from ntn_core.checks import one_of
 _GRAPHS = "https://github.com/DeepGraphLearning/KnowledgeGraphEmbedding/raw/master/data"
 _LOGIC = "https://raw.githubusercontent.com/tkhrshhr/rntn/9e8a5b4808dd773098d7114c61b8f2751b2f6269"
 _SST = "https://raw.githubusercontent.com/Conchylicultor/SentimentAnalysis"
+_CODEX = "https://raw.githubusercontent.com/tsafavi/codex/3132e426c2a6b643b70bad679905a3a6270be440"
 URLS = {
     "wn18": f"{_GRAPHS}/wn18",
     "fb15k": f"{_GRAPHS}/FB15k",
     "wn18rr": f"{_GRAPHS}/wn18rr",
     "fb15k-237": f"{_GRAPHS}/FB15k-237",
+    "codex-s": f"{_CODEX}/data/triples/codex-s",
     "logic": f"{_LOGIC}/data/6_4",
     "sst": f"{_SST}/5495e0ea028c0a5df53e034667169033fd1b1c02/trees",
     "imdb": "https://ai.stanford.edu/~amaas/data/sentiment",

@@ -1,4 +1,4 @@
-"""Graphs by name: the four benchmarks, and a generated family tree that needs no download."""
+"""Graphs by name: five benchmarks, and a generated family tree that needs no download."""
 
 import io
 import random
@@ -11,16 +11,21 @@ from ntn_core.checks import one_of, whole
 from ntn_core.kgc.graph import SPLITS, Graph
 from ntn_core.kgc.reading import COLUMNS
 
-NAMES = ("wn18", "fb15k", "wn18rr", "fb15k-237", "family")
+NAMES = ("wn18", "fb15k", "wn18rr", "fb15k-237", "codex-s", "family")
 
 
 def load_graph(name: str) -> Graph:
-    """One of wn18, fb15k, wn18rr, fb15k-237 and family, with its standard splits."""
+    """One of wn18, fb15k, wn18rr, fb15k-237, codex-s and family, with its standard splits."""
     name = one_of("graph", str(name).lower(), NAMES)
     if name == "family":
         return family_graph()
-    files = (io.BytesIO(datasets.read(name, f"{split}.txt")) for split in SPLITS)
-    return Graph.from_splits(*(pd.read_csv(f, sep="\t", names=COLUMNS, dtype=str) for f in files))
+    return Graph.from_splits(*(read_part(name, split) for split in SPLITS))
+
+
+def read_part(name: str, part: str) -> pd.DataFrame:
+    """One file of a benchmark: a split, or CoDEx-S's "valid_negatives" or "test_negatives"."""
+    file = io.BytesIO(datasets.read(name, f"{part}.txt"))
+    return pd.read_csv(file, sep="\t", names=COLUMNS, dtype=str)
 
 
 def family_graph(families: int = 20, seed: int = 0) -> Graph:
