@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ntn_core import kgc
-from ntn_core.kgc.reading import COLUMNS, text
+from ntn_core.kgc.reading import COLUMNS, read_questions, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SAMPLES = Path(__file__).parents[1] / "fixtures/triple_files"
@@ -197,6 +197,20 @@ def test_tables():
         kgc.read_triples(frame.assign(Object=["b", None]))
     with pytest.raises(ValueError, match="cannot tell"):
         kgc.read_triples(frame.set_axis([*"wxyz"], axis=1))
+
+
+@pytest.mark.parametrize("top", ["", "head,relation,tail\n"])
+def test_questions_keep_their_order_repeats_and_blanks(tmp_path, top):
+    path = tmp_path / "questions.csv"
+    path.write_text(top + "a,r,\n?,r,NA\na,,b\na,r,\n")
+    rows = [["a", "r", None], [None, "r", "NA"], ["a", None, "b"], ["a", "r", None]]
+    assert read_questions(path).to_numpy().tolist() == rows
+    assert read_questions(rows).to_numpy().tolist() == rows
+    for wrong in ("a,r,b", "?,r,"):
+        path.write_text(f"{top}a,r,?\n{wrong}\n")
+        with pytest.raises(kgc.TripleFileError, match="one blank") as caught:
+            read_questions(path)
+        assert caught.value.line == 2 + bool(top)
 
 
 names = st.sampled_from(["007", "NA", "null", "1e5", "#", "=1", '="7"']) | st.text(

@@ -2,6 +2,6 @@
 
 from ntn_core.kgc.reading.errors import TripleFileError
 from ntn_core.kgc.reading.layout import COLUMNS
-from ntn_core.kgc.reading.reader import Triples, read_triples
+from ntn_core.kgc.reading.reader import Triples, read_questions, read_triples
 
-__all__ = ["COLUMNS", "TripleFileError", "Triples", "read_triples"]
+__all__ = ["COLUMNS", "TripleFileError", "Triples", "read_questions", "read_triples"]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from itertools import chain, count, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,8 @@ from ntn_core.kgc.reading.errors import Row, Rows, TripleFileError, option
 from ntn_core.kgc.reading.layout import COLUMNS, Layout
 
 Triples: TypeAlias = str | os.PathLike | pd.DataFrame | list | tuple | np.ndarray
+BLANKS = ["", "?"]
+_ONE_BLANK = "a question needs exactly one blank: an empty cell or ?"
 
 
 def read_triples(
@@ -53,6 +55,44 @@ def read_triples(
         sheet: The name of a workbook's sheet.
         keep_duplicates: Keep repeated rows, rather than only the first of each.
     """
+    name, ids, names, notes = _read(
+        source, False, delimiter, header, columns, skip_rows, encoding, quotes, sheet
+    )
+    repeated = pd.DataFrame(ids).duplicated().to_numpy()
+    if repeated.any() and not keep_duplicates:
+        ids = ids[~repeated]
+        notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
+    notes += _lookalikes(names)
+    triples = pd.DataFrame({c: names[ids[:, i]] for i, c in enumerate(COLUMNS)}, dtype=str)
+    triples.attrs = {"duplicates": int(repeated.sum()), "notes": notes}
+    for note in notes:
+        warnings.warn(f"{name}: {note}", stacklevel=2)
+    return triples
+
+
+def read_questions(source: Triples, **options: Any) -> pd.DataFrame:
+    """Read every row, in order. Each has one blank, an empty cell or "?", which becomes None.
+
+    The options are those of `read_triples`.
+    """
+    name, ids, names, notes = _read(source, True, **options)
+    for note in notes:
+        warnings.warn(f"{name}: {note}", stacklevel=2)
+    names = np.where(np.isin(names, BLANKS), None, names)  # type: ignore[call-overload]
+    return pd.DataFrame(names[ids], columns=COLUMNS, dtype=object)
+
+
+def _read(
+    source: Triples,
+    questions: bool,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    columns: Sequence[str | int] | str | None = None,
+    skip_rows: int = 0,
+    encoding: str | None = None,
+    quotes: bool = True,
+    sheet: str | None = None,
+) -> tuple[str, np.ndarray, np.ndarray, list[str]]:
     notes: list[str] = []
     skip = whole("skip_rows", skip_rows, 0)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the table"
@@ -67,21 +107,12 @@ def read_triples(
                     lines = islice(text.lines(path, encoding, notes), skip, None)
                     rows, rdf = fields.rows(lines, delimiter, quotes, path.suffixes)
                     header = False if rdf else header
-                ids, names = _collect(rows, columns, header, notes, ragged=workbook)
+                ids, names = _collect(rows, columns, header, notes, workbook, questions)
         else:
-            ids, names = _from_table(source, columns)
+            ids, names = _from_table(source, columns, questions)
     except TripleFileError as error:
         raise TripleFileError(error.cause, error.line, name) from None
-    repeated = pd.DataFrame(ids).duplicated().to_numpy()
-    if repeated.any() and not keep_duplicates:
-        ids = ids[~repeated]
-        notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
-    notes += _lookalikes(names)
-    triples = pd.DataFrame({c: names[ids[:, i]] for i, c in enumerate(COLUMNS)}, dtype=str)
-    triples.attrs = {"duplicates": int(repeated.sum()), "notes": notes}
-    for note in notes:
-        warnings.warn(f"{name}: {note}", stacklevel=2)
-    return triples
+    return name, ids, names, notes
 
 
 def _lookalikes(names: np.ndarray) -> list[str]:
@@ -109,7 +140,7 @@ def _regular_file(path: Path) -> Iterator[Path]:
 
 
 def _from_table(
-    source: Triples, columns: Sequence[str | int] | str | None
+    source: Triples, columns: Sequence[str | int] | str | None, questions: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(source, Triples):
         raise ValueError(f"expected a path, a DataFrame or rows, not {type(source).__name__}")
@@ -127,11 +158,15 @@ def _from_table(
         ) from None
     table = source.iloc[:, list(found.columns)]
     cells = np.stack([table.iloc[:, i].astype(str).to_numpy(object) for i in range(3)], 1)
+    cells[table.isna().to_numpy()] = ""
     codes, values = pd.factorize(cells.ravel(), use_na_sentinel=False)
     stripped, names = pd.factorize(np.array([str(value).strip() for value in values], object))
     ids = stripped[codes].reshape(-1, 3)
-    empty = table.isna().to_numpy() | (names == "")[ids]
-    if empty.any():
+    if questions:
+        wrong = np.isin(names, BLANKS)[ids].sum(1) != 1
+        if wrong.any():
+            raise TripleFileError(f"row {table.index[wrong.argmax()]}: {_ONE_BLANK}")
+    elif (empty := (names == "")[ids]).any():
         row, column = np.argwhere(empty)[0]
         raise TripleFileError(
             f"empty {COLUMNS[column]} in row {table.index[row]}. If pandas took a name such as NA "
@@ -146,6 +181,7 @@ def _collect(
     header: bool | None,
     notes: list[str],
     ragged: bool,
+    questions: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Number the names as they come, so that memory holds each of them once."""
     sample = list(islice(rows, layout.SAMPLE))
@@ -156,12 +192,14 @@ def _collect(
         notes.append(f"skipped {found.first - 1} title line(s) above the header")
     index: dict[str, int] = defaultdict(count().__next__)
     numbers = array("i")
-    for triple in _checked(chain(sample[found.first :], rows), found, notes, ragged):
+    for triple in _checked(chain(sample[found.first :], rows), found, notes, ragged, questions):
         numbers.extend(map(index.__getitem__, triple))
     if not numbers:
         raise TripleFileError("no triples", sample[-1][0])
     ids = np.frombuffer(numbers, np.intc).reshape(-1, 3)
-    alone = header is None and not found.header and not np.isin(ids[1:], ids[0]).any()
+    alone = (
+        not questions and header is None and not found.header and not np.isin(ids[1:], ids[0]).any()
+    )
     if alone and len(ids) >= 2 * len(np.unique(ids[:, 1])) + 2:
         notes.append(
             f"line {sample[0][0]} was read as a triple, but shares no name with the rest. "
@@ -171,7 +209,7 @@ def _collect(
 
 
 def _checked(
-    rows: Iterable[Row], found: Layout, notes: list[str], ragged: bool
+    rows: Iterable[Row], found: Layout, notes: list[str], ragged: bool, questions: bool
 ) -> Iterator[tuple[str, ...]]:
     """Each row's triple. A sheet's rows are `ragged`: they end at their last filled cell."""
     pick, width, skipped = itemgetter(*found.columns), found.width, []
@@ -180,9 +218,12 @@ def _checked(
         if ragged:
             cells = cells + [""] * (width - len(cells))
         fits = len(cells) == width or (len(cells) > width and not any(cells[width:]))
-        if fits and all(triple := pick(cells)) and not (margin and any(cells[:margin])):
+        triple = pick(cells) if fits else ()
+        if fits and (questions or all(triple)) and not (margin and any(cells[:margin])):
             if cells == header:
                 skipped.append(line)
+            elif questions and sum(name in BLANKS for name in triple) != 1:
+                raise TripleFileError(_ONE_BLANK, line)
             elif ragged and (bad := [x for x in triple if x.startswith(excel.ERROR_CELL)]):
                 raise TripleFileError(f"a cell holds the Excel {bad[0][1:]}", line)
             else:
