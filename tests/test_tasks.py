@@ -21,7 +21,11 @@ SOURCES = {
 }
 TINY = {
     "kgc": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
-    "modern": (graphs.MODERN, kgc.modern.Settings(dimension=4, epochs=3, draws=0), "graph"),
+    "modern": (
+        graphs.MODERN,
+        kgc.modern.Settings(dimension=4, epochs=3, draws=0, n3=None),
+        "graph",
+    ),
     "graph_statistics": (graphs.STATISTICS, NoSettings(), "graph"),
     "logic": (pairs.PAPER, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
     "logic_statistics": (pairs.STATISTICS, NoSettings(), "pairs"),

@@ -121,6 +121,10 @@ class Trainer:
             _scale_all(self.tables[0])
         return float(loss)
 
+    def weigh_down(self, inertia: Tensor) -> None:
+        """Add to each entity's sums of squared gradients."""
+        self.tables[0][:, 1] += inertia[:, None].numpy()
+
     def sync(self) -> None:
         """Bring the model's parameters up to date."""
         scaled = (self.scale_each_step, False)  # Relations never are.

@@ -33,6 +33,13 @@ class Model(nn.Module):
         self.scorer = settings.scorer(len(graph.entities), len(graph.relations))
         self.history: list[dict[str, float]] = []
         self.interrupted = False  # Whether Ctrl-C ended its training.
+        self.trials: list[dict[str, float]] = []
+        self.before_refit: dict[str, pd.DataFrame] = {}  # The `ranks` of the held-out splits.
+
+    @property
+    def trained_on(self) -> np.ndarray:
+        """The numbered facts that the weights have seen: after a refit, all of them."""
+        return self.graph.facts if self.before_refit else self.graph.train
 
     @property
     def recipe(self) -> str:

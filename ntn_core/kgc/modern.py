@@ -25,7 +25,7 @@ from ntn_core.kgc.steps import Candidates
 from ntn_core.training import each_epoch, progress_bar
 
 _VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
-_CLEAR_GAIN = 1e-4  # In validation MRR. A smaller one does not renew the patience.
+CLEAR_GAIN = 1e-4  # In validation MRR. A smaller one does not renew the patience.
 _SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
 _RECENCY = 5  # Snapshot t weighs about t to this power less one.
 _PAIRED = ("embeddings", "layer.w")  # The weights that a complex layer reads as complex.
@@ -44,7 +44,7 @@ class Settings(CommonSettings):
     negatives: int = 1024  # Shared by a batch. A graph with no more entities uses them all.
     draws: int = 16  # Negatives that carry each query's gradient; 0 for all of them.
     averaging: bool = True  # Whether the model is a running average of the weights.
-    n3: float | None = None  # Less on denser graphs; see `default_n3`.
+    n3: float | str | None = "auto"  # Chosen by trials. None is `default_n3`, where they begin.
     scale: float = 40.0  # tanh caps the scores at ± scale, and a softmax needs them wide.
     batch_size: int | None = None  # Up to 1000 queries, but at least 50 steps an epoch.
     patience: int = 5  # Epochs without a better validation MRR before stopping.
@@ -61,7 +61,10 @@ class Settings(CommonSettings):
             whole("dimension", self.dimension)
         if self.batch_size is not None:
             whole("batch_size", self.batch_size)
-        if self.n3 is not None:
+        if isinstance(self.n3, str):
+            if self.n3 != "auto":
+                raise ValueError(f'n3 must be a number, "auto" or None, not {self.n3!r}')
+        elif self.n3 is not None:
             number("n3", self.n3)
 
     def scorer(self, entities: int, relations: int) -> Scorer:
@@ -84,6 +87,10 @@ def default_n3(graph: Graph) -> float:
     """A curve through the weights that suit the benchmarks: 0.1 when sparse, 0.005 when dense."""
     triples_per_entity = len(graph.train) / len(graph.entities)
     return max(0.005, 0.1 / (1 + (triples_per_entity / 16) ** 3))
+
+
+def validation_sample(graph: Graph) -> np.ndarray:
+    return np.random.default_rng(0).permutation(graph.valid)[:_VALIDATION]
 
 
 class Trainer:
@@ -200,7 +207,7 @@ class BestEpoch:
 
     def __init__(self, model: Scorer, graph: Graph) -> None:
         self.model, self.facts = model, graph.facts
-        self.sample = np.random.default_rng(0).permutation(graph.valid)[:_VALIDATION]
+        self.sample = validation_sample(graph)
         self.weights: dict[str, Tensor] | None = None
         self.mrr, self.waited = -math.inf, 0
 
@@ -209,7 +216,7 @@ class BestEpoch:
         if len(self.sample) == 0:
             return {}
         mrr = ranking.metrics(ranking.ranks(self.model, self.sample, self.facts))["mrr"]
-        self.waited = 0 if mrr > self.mrr + _CLEAR_GAIN else self.waited + 1
+        self.waited = 0 if mrr > self.mrr + CLEAR_GAIN else self.waited + 1
         if mrr > self.mrr:
             self.mrr, self.weights = mrr, copy.deepcopy(self.model.state_dict())
         return {"valid_mrr": mrr}
@@ -227,17 +234,20 @@ def train(
     trained: int,
     progress: bool,
     checkpoint: Checkpoint,
+    inertia: Tensor,
 ) -> Epochs:
     """Yield each epoch's loss and validation MRR, and leave the model at its best epoch.
 
-    `trained` counts the epochs that the model has behind it.
+    `trained` counts the epochs that the model has behind it. `inertia` is added to each entity's
+    sums of squared gradients.
     """
-    n3 = default_n3(graph) if settings.n3 is None else settings.n3
+    n3 = default_n3(graph) if settings.n3 in (None, "auto") else number("n3", settings.n3)
     trainer, best = Trainer(model, settings, n3, backend, checkpoint), BestEpoch(model, graph)
     try:
         if trained and settings.epochs:
             best.validate()
             trainer.resume(graph.train, trained, progress)
+        trainer.squares["embeddings"] += inertia[:, None].to(model.embeddings)
         for _ in each_epoch(settings.epochs):
             row = {"loss": trainer.epoch(graph.train, progress)}
             if math.isfinite(row["loss"]):

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ntn_core.checks import indices, number, one_of, whole
 from ntn_core.kgc.checkpoints import Checkpoint
@@ -46,6 +47,9 @@ class Settings(CommonSettings):
 class Trainer(Protocol):
     def epoch(self, triples: np.ndarray, negatives: np.ndarray) -> float:
         """One pass over `triples` (N, 3). `negatives` (N, 2, C) holds heads, then tails."""
+
+    def weigh_down(self, inertia: Tensor) -> None:
+        """Add to each entity's sums of squared gradients."""
 
     def sync(self) -> None:
         """Bring the model's parameters up to date."""
@@ -88,6 +92,10 @@ class TorchTrainer:
         self._scale()
         return total
 
+    def weigh_down(self, inertia: Tensor) -> None:
+        sums = self.optimizer.state[self.model.embeddings]["sum"]
+        sums += inertia[:, None].to(sums)
+
     @torch.no_grad()
     def _scale(self) -> None:
         self.model.embeddings.copy_(torch.nn.functional.normalize(self.model.embeddings))
@@ -116,10 +124,16 @@ def sampler(graph: Graph, settings: Settings) -> Callable[[], tuple[np.ndarray, 
 
 
 def train(
-    model: Scorer, graph: Graph, settings: Settings, backend: str, checkpoint: Checkpoint
+    model: Scorer,
+    graph: Graph,
+    settings: Settings,
+    backend: str,
+    checkpoint: Checkpoint,
+    inertia: Tensor,
 ) -> Epochs:
     """Yield each epoch's mean loss. The model is left as the last finished step leaves it."""
     trainer, draw = make_trainer(model, settings, backend), sampler(graph, settings)
+    trainer.weigh_down(inertia.clamp(max=1e30))  # The kernel multiplies sums by zero.
     try:
         for _ in each_epoch(settings.epochs):
             triples, negatives = draw()

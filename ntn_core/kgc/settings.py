@@ -1,7 +1,7 @@
 """What the two recipes have in common."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ntn_core.checks import number, whole
@@ -21,6 +21,8 @@ class CommonSettings:
     learning_rate: float = 0.1
     epochs: int = 300
     seed: int = 0
+    # Whether to end by training again on all the facts, the held-out ones too.
+    refit: bool = field(default=False, kw_only=True, metadata={"unstated": False})
 
     def __post_init__(self) -> None:
         check_choice(self.model, [*LAYERS, *BILINEAR])
@@ -29,6 +31,8 @@ class CommonSettings:
         whole("epochs", self.epochs, 0)
         whole("seed", self.seed, 0)
         number("learning_rate", self.learning_rate, positive=True)
+        if not isinstance(self.refit, bool):
+            raise ValueError(f"refit must be True or False, not {self.refit!r}")
 
     @property
     def neural(self) -> bool:

@@ -40,6 +40,7 @@ GRAPHS = {
         ("fb15k", "FB15k", "90c11926f7705fc0", 483_142, load_graph),
         ("wn18rr", "WN18RR", "1540ea35cdb6b2ea", 86_835, load_graph),
         ("fb15k-237", "FB15k-237", "07def1ce970b5839", 272_115, load_graph),
+        ("codex-s", "CoDEx-S", "9ab309cad4a3e3ad", 32_888, load_graph),
         ("kinships", "Kinships", "df6caed6c30def2a", 8544, _from_pykeen),
         ("umls", "UMLS", "ea330dc31ea635f2", 5216, _from_pykeen),
     ]
@@ -87,17 +88,22 @@ def _modern(settings: modern.Settings, graph: Graph) -> Result:
     model = _fit(settings, graph)
     evaluate = partial(model.evaluate, graph, progress=False)
     metrics = evaluate("test") | {"valid_mrr": evaluate("valid")["mrr"]}
-    if settings.neural:
+    if settings.neural and not settings.refit:
         with model.scorer.register_forward_hook(without_tanh):
             metrics["linear_mrr"] = evaluate("test")["mrr"]
-    return Result(metrics, {"curve": columns(model.history)}, "numba")
+    details = {"curve": columns(model.history)}
+    if model.trials:
+        metrics["chosen_n3"] = vars(model.settings)["n3"]
+        details["trials"] = columns(model.trials)
+    return Result(metrics, details, "numba")
 
 
 def _modern_seconds(settings: modern.Settings, size: int) -> float:
     slices = settings.k if settings.neural else 1
     carriers = settings.draws if settings.draws else 1024  # Negatives that get a gradient.
     query = 1e-5 + slices * (1e-8 * settings.negatives + 1e-7 * carriers)
-    return 1 + 2 * query * size * min(settings.epochs, 40)
+    trials = min(settings.epochs, 15) if settings.n3 == "auto" else 0
+    return 1 + 2 * query * size * (min(settings.epochs, 40) + trials)
 
 
 def _describe(_: NoSettings, graph: Graph) -> Result:
@@ -123,7 +129,8 @@ PAPER = Task(
 )  # fmt: skip
 MODERN = Task(
     "modern", 1, _modern, _modern_seconds,
-    settings=modern.Settings, metrics=(*RANKING, "valid_mrr", "linear_mrr"), training=_TRAINING,
+    settings=modern.Settings, metrics=(*RANKING, "valid_mrr", "linear_mrr", "chosen_n3"),
+    training=_TRAINING,
 )  # fmt: skip
 STATISTICS = Task(
     "graph_statistics", 1, _describe, metrics=("entities", "relations", *SPLITS, "chance_mrr")

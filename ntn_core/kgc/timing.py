@@ -55,13 +55,13 @@ def _seconds(t: GraphTiming, size: int) -> float:
 
 
 def _first_epoch(triples: int) -> dict[str, float]:
-    fit(family_graph(2), epochs=1, **UNATTENDED)  # Loads the libraries and the kernels.
+    fit(family_graph(2), epochs=1, n3=None, **UNATTENDED)  # Loads the libraries and the kernels.
     before, sizes = peak_gigabytes(), [triples // 10, 50, triples // 10]
     facts = np.random.default_rng(0).integers(sizes, size=(triples + 2000, 3), dtype=np.int32)
     entities, relations = (tuple(map(str, range(size))) for size in sizes[:2])
     graph = Graph(entities, relations, facts[:triples], facts[triples:], facts[:0])
     started = time.perf_counter()
-    fit(graph, epochs=1, **UNATTENDED)
+    fit(graph, epochs=1, n3=None, **UNATTENDED)
     return {"seconds": time.perf_counter() - started, "gigabytes": peak_gigabytes() - before}
 
 

@@ -3,31 +3,28 @@
 import warnings
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
 from ntn_core.checks import one_of
-from ntn_core.kgc import modern, paper, storage
+from ntn_core.kgc import modern, paper, starting, storage, tuning
 from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
+from ntn_core.kgc.loop import Loop
 from ntn_core.kgc.model import RECIPES, Model, Settings
 from ntn_core.kgc.scorer import Scorer
-from ntn_core.kgc.splitting import overlap
 from ntn_core.memory import device_memory, fits_in_memory
 from ntn_core.storage import File
 from ntn_core.training import (
     ModelChoice,
-    check_loss,
     check_weights,
     choose_backend,
     make_settings,
     one_thread,
     own_layer,
-    progress_bar,
     seeded,
     usable_device,
 )
@@ -44,6 +41,7 @@ def fit(
     recipe: str | None = None,
     start: Model | File | None = None,
     vectors: pd.DataFrame | None = None,
+    freeze: bool = False,
     backend: str = "auto",
     device: str | torch.device = "cpu",
     progress: bool = True,
@@ -61,11 +59,13 @@ def fit(
         recipe: "modern" (the default), or "paper" for the protocol of section 6.1.
         start: A model, or its file, to continue from. It supplies the default settings and its
             weights, and its names and facts join those of `graph`. It is not changed.
-        vectors: Starting entity vectors, indexed by name. Their length sets the dimension.
+        vectors: Entity vectors, indexed by name, which training only adjusts. Their length sets
+            the dimension.
+        freeze: Whether those vectors stay as they are.
         backend: "numba", "torch", or "auto" for the faster one that applies.
         device: Where the torch backend trains.
         progress: Whether to show a progress bar.
-        on_epoch: Called with each new row of the model's history.
+        on_epoch: Called with each new row of the model's history, once any trials are over.
         keep_on_interrupt: On Ctrl-C, warn and return the best model so far instead of raising.
         checkpoint: A file to save the model to every two minutes, to `start` from after a crash.
         options: Any field of `modern.Settings` or `paper.Settings`.
@@ -75,55 +75,81 @@ def fit(
     if start is not None and not isinstance(start, Model):
         start = storage.load(start, own_layer(model))
     graph.check()
+    if freeze and vectors is None:
+        raise ValueError("freeze keeps the given vectors as they are, so it needs vectors")
     if start is not None:
-        if not start.graph.indices[0].isin(graph.entities).any():
-            raise ValueError("the model to continue from shares no entity with this graph")
-        graph = graph.including(start.graph)
+        graph = starting.joined(graph, start)
     settings = _settings(
         recipe, start, vectors, options | ({} if model is None else {"model": model})
     )
-    _check_size(graph, settings)
-    with seeded(settings.seed):
-        result = Model(graph, settings)
-        if isinstance(settings.model, type):
-            _check_affine(result.scorer)
-    if start is not None:
-        _continue(result, start)
+    tune = tuning.wanted(settings, graph)
+    width = _check_size(graph, settings, tune)
+    own, inertia = None, torch.zeros(len(graph.entities))
     if vectors is not None:
-        _take_vectors(result, vectors)
-    result.to(usable_device(device))
-
-    saver = Checkpoint(None if checkpoint is None else partial(result.save, checkpoint))
+        own = starting.Vectors.of(vectors, graph, width)
+        inertia = own.inertia(freeze)
     if isinstance(settings, paper.Settings):
         backend = choose_backend(backend, settings.model, device)
-        epochs = paper.train(result.scorer, graph, settings, backend, saver)
     else:  # Its kernel sees only the affine form, and so serves any layer.
         backend = choose_backend(backend, "comp", device)
-        epochs = modern.train(
-            result.scorer, graph, settings, backend, len(result.history), progress, saver
-        )
+        if settings.n3 == "auto" and settings.epochs:
+            settings = replace(settings, n3=modern.default_n3(graph))
+
+    def begin(settings: Settings, graph: Graph = graph) -> Loop:
+        fresh = _untrained(graph, settings, start, own).to(usable_device(device))
+        return Loop(fresh, backend, inertia, progress, saver)
+
+    saver = Checkpoint(None if checkpoint is None else lambda: search.leader.model.save(checkpoint))
+    search = tuning.Search(begin(settings), begin)
     try:
-        with (
-            one_thread(len(graph.train) < _SMALL_GRAPH),
-            closing(epochs),
-            progress_bar(None, progress, total=settings.epochs, unit="epoch") as bar,
-        ):
-            for row in epochs:
-                check_loss(row["loss"], len(result.history) + 1)
-                result.history.append({"epoch": len(result.history) + 1, **row})
-                bar.set_postfix(row, refresh=False)
-                bar.update()
-                if on_epoch:
-                    on_epoch(result.history[-1])
+        with one_thread(len(graph.train) < _SMALL_GRAPH):
+            try:
+                if tune:
+                    search.choose_n3()
+                search.leader.run(settings.epochs, on_epoch=on_epoch)
+            finally:
+                search.leader.close()
+            _finish(search.leader, begin)
     except KeyboardInterrupt:
         if not keep_on_interrupt:
             raise
-        result.interrupted = True
-        message = f"interrupted after {len(result.history)} epoch(s); keeping the best model so far"
-        warnings.warn(message, stacklevel=3)
+        search.leader.model.interrupted = True
+        message = f"interrupted after {len(search.leader.model.history)} epoch(s)"
+        warnings.warn(f"{message}; keeping the best model so far", stacklevel=3)
+    result = search.leader.model
     check_weights(result)
     result.zero_grad()
     return result
+
+
+def _untrained(
+    graph: Graph, settings: Settings, start: Model | None, vectors: starting.Vectors | None
+) -> Model:
+    with seeded(settings.seed):
+        model = Model(graph, settings)
+        if isinstance(settings.model, type):
+            _check_affine(model.scorer)
+    if start is not None:
+        starting.take_over(model, start)
+    if vectors is not None:
+        vectors.put_into(model)
+    return model
+
+
+def _finish(loop: Loop, begin: Callable[[Settings, Graph], Loop]) -> None:
+    """Calibrate. To refit, then start over on all the facts, for as many epochs as did best."""
+    model, graph = loop.model, loop.model.graph
+    held_out = [name for name in ("valid", "test") if len(graph.split(name))]
+    if not (model.settings.refit and held_out and loop.rows):
+        return
+    ranks = {name: model.ranks(split=name, progress=loop.progress) for name in held_out}
+    epochs = len(loop.rows)
+    if "valid_mrr" in loop.rows[0]:
+        epochs = 1 + max(range(epochs), key=lambda i: loop.rows[i]["valid_mrr"])
+    whole = replace(graph, train=graph.facts, valid=graph.valid[:0], test=graph.test[:0])
+    with closing(begin(replace(model.settings, epochs=epochs), whole)) as again:
+        again.run(epochs, "refitting")
+    model.scorer, model.before_refit = again.model.scorer, ranks
 
 
 def _settings(
@@ -142,7 +168,8 @@ def _settings(
     return settings
 
 
-def _check_size(graph: Graph, settings: Settings) -> None:
+def _check_size(graph: Graph, settings: Settings, tune: bool) -> int:
+    """Refuse a model too large to train. Returns the numbers per entity."""
     try:
         with torch.device("meta"):
             scorer = settings.scorer(len(graph.entities), len(graph.relations))
@@ -157,7 +184,11 @@ def _check_size(graph: Graph, settings: Settings) -> None:
     else:
         working = 6 * batch * layer.k * (layer.width + min(settings.negatives, len(graph.entities)))
     advice = "Lower the dimension or k, or choose a diagonal model"
-    fits_in_memory(f"training {count:,} parameters", 4 * (_COPIES * count + working), advice)
+    copies = _COPIES + 1 if settings.refit else _COPIES
+    if tune:  # A trial runs beside the best one so far.
+        copies, advice = 2 * _COPIES, f"{advice}. A number for n3 also halves the need"
+    fits_in_memory(f"training {count:,} parameters", 4 * (copies * count + working), advice)
+    return layer.width
 
 
 @torch.no_grad()
@@ -171,46 +202,3 @@ def _check_affine(scorer: Scorer) -> None:
         if not torch.allclose((A @ x[1 - side, ..., None])[..., 0] + c, layer(*x, 0), atol=1e-3):
             raise ValueError(f"{type(layer).__name__} is not affine in each of its inputs")
     layer.load_state_dict(saved)
-
-
-@torch.no_grad()
-def _continue(model: Model, start: Model) -> None:
-    old, new = start.scorer.state_dict(), model.scorer.state_dict()
-    shapes = [{name: w.shape[1:] for name, w in state.items()} for state in (old, new)]
-    if shapes[0] != shapes[1] or start.scorer.reciprocal != model.scorer.reciprocal:
-        raise ValueError("a continued model must keep its model, dimension, k, m and reciprocal")
-    places = [
-        a.get_indexer(b) for a, b in zip(start.graph.indices, model.graph.indices, strict=True)
-    ]
-    for name, _ in model.scorer.named_parameters():
-        found = torch.as_tensor(places[name != "embeddings"])
-        copies = 2 if model.scorer.reciprocal and name != "embeddings" else 1
-        source, target = (w[name].unflatten(0, (-1, copies)) for w in (old, new))
-        target[found >= 0] = source.to(target)[found[found >= 0]]
-    model.history = list(start.history)
-    held_out = np.concatenate([model.graph.valid, model.graph.test])
-    if leaked := overlap(model.graph.number(start.graph.triples()), held_out):
-        message = f"{leaked:,} held-out triples were trained on by the starting model"
-        remedy = "Its graph.extended(facts) keeps the old splits"
-        warnings.warn(f"{message}, which flatters the metrics. {remedy}", stacklevel=4)
-
-
-@torch.no_grad()
-def _take_vectors(model: Model, vectors: pd.DataFrame) -> None:
-    E = model.scorer.embeddings
-    if not isinstance(vectors, pd.DataFrame) or vectors.shape[1] != E.shape[1]:
-        raise ValueError(f"vectors must be a DataFrame by name, with {E.shape[1]} columns")
-    if (names := vectors.index.astype(str)).has_duplicates:
-        raise ValueError(f"vectors has several rows for {names[names.duplicated()][0]!r}")
-    values = vectors.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32)
-    if (bad := ~np.isfinite(values).all(1)).any():
-        raise ValueError(f"the vector of {names[bad][0]!r} is not all finite numbers")
-    found = names.get_indexer(model.graph.indices[0])
-    if (found < 0).all():
-        raise ValueError("no name in the index of vectors is an entity of the graph")
-    if (found < 0).any():
-        message = (
-            f"{(found < 0).sum():,} of {len(E):,} entities have no vector, and start at random"
-        )
-        warnings.warn(message, stacklevel=4)
-    E[torch.as_tensor(found >= 0)] = torch.as_tensor(values[found[found >= 0]]).to(E)

@@ -114,10 +114,11 @@ def dense_runs(_: Study) -> list[Run]:
         for n3 in (0.001, 0.005, 0.02, 0.05)
         for rate in (0.1, 0.3)
     ]
+    rows = {"NTN-Comp, defaults": [Settings(n3=None)], "ComplEx, tuned": grid}
     return [
         Run(TRAINING, settings, source, label)
         for source in DENSE
-        for label, options in {"NTN-Comp, defaults": [Settings()], "ComplEx, tuned": grid}.items()
+        for label, options in rows.items()
         for settings in options
     ]
 
