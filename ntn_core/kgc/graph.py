@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ import pandas as pd
 from ntn_core.checks import one_of
 from ntn_core.kgc import splitting
 from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 HeldOut: TypeAlias = Triples | float | None
 SPLITS = ("train", "valid", "test")
@@ -138,6 +141,29 @@ class Graph:
     def facts(self) -> np.ndarray:
         """The triples of all three splits."""
         return np.concatenate([self.train, self.valid, self.test])
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """The validation triples, and then the test triples."""
+        return np.concatenate([self.valid, self.test])
+
+    @cached_property
+    def reflexive(self) -> np.ndarray:
+        """For each relation, whether some fact of it joins an entity to itself."""
+        loops = self.facts[self.facts[:, 0] == self.facts[:, 2]]
+        return np.bincount(loops[:, 1], minlength=len(self.relations)) > 0
+
+    def allows(self, ids: np.ndarray) -> np.ndarray:
+        """For each row of indices, false if it is a loop in a relation that has none."""
+        return (ids[:, 0] != ids[:, 2]) | self.reflexive[ids[:, 1]]
+
+    def roles(self) -> "csr_array":
+        """Row 2r has a 1 for each entity that is a head of relation r, and row 2r + 1 each tail."""
+        from scipy.sparse import csr_array
+
+        places = (2 * self.facts[:, 1:2] + [0, 1]).ravel(), self.facts[:, ::2].ravel()
+        shape = 2 * len(self.relations), len(self.entities)
+        return csr_array((np.ones(len(places[0])), places), shape).sign()
 
     @cached_property
     def digest(self) -> str:

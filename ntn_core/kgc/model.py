@@ -1,6 +1,7 @@
 """A trained link predictor, used by name."""
 
 import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -8,11 +9,11 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ntn_core.checks import DivergedError, one_of, whole
-from ntn_core.kgc import modern, paper, ranking
+from ntn_core.checks import one_of, whole
+from ntn_core.kgc import answering, calibration, missing, modern, naming, paper, ranking, suspicion
 from ntn_core.kgc.graph import SPLITS, Graph
-from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
-from ntn_core.kgc.splitting import overlap
+from ntn_core.kgc.reading import COLUMNS, Triples, read_questions, read_triples
+from ntn_core.kgc.splitting import among, overlap, places
 from ntn_core.storage import File, Format, describe, weights_of
 
 if TYPE_CHECKING:
@@ -22,10 +23,15 @@ Settings: TypeAlias = paper.Settings | modern.Settings
 RECIPES: dict[str, type[Settings]] = {"modern": modern.Settings, "paper": paper.Settings}
 FORMAT = Format("ntn-core link predictor", 2)
 _ENDS = ("tail", "head")  # What is predicted when side 0 or side 1 is known.
+_CALIBRATE = "Give true and false facts that it was not trained on to calibrate (ntn calibrate)"
 
 
 class Model(nn.Module):
-    """A scorer with its graph, its settings and its `history`, one row per epoch."""
+    """A scorer with its graph, its settings and its `history`, one row per epoch.
+
+    After `n3="auto"`, `settings.n3` is the weight that was chosen, and `trials` has a row for each
+    that was tried.
+    """
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
         super().__init__()
@@ -34,12 +40,14 @@ class Model(nn.Module):
         self.history: list[dict[str, float]] = []
         self.interrupted = False  # Whether Ctrl-C ended its training.
         self.trials: list[dict[str, float]] = []
-        self.before_refit: dict[str, pd.DataFrame] = {}  # The `ranks` of the held-out splits.
+        self.calibration: np.ndarray | None = None  # Each relation's slope and offset.
+        # The `rank` and `raw_rank` of `graph.held_out`: (tail or head, triples, 2).
+        self.before_refit: np.ndarray | None = None
 
     @property
     def trained_on(self) -> np.ndarray:
         """The numbered facts that the weights have seen: after a refit, all of them."""
-        return self.graph.facts if self.before_refit else self.graph.train
+        return self.graph.train if self.before_refit is None else self.graph.facts
 
     @property
     def recipe(self) -> str:
@@ -53,16 +61,54 @@ class Model(nn.Module):
         "tail", and its "head". Compare scores that answer the same question.
         """
         side = _ENDS.index(one_of("end to predict", predict, _ENDS))
-        if isinstance(triples, pd.DataFrame | list) and len(triples) == 0:
-            return np.empty(0, np.float32)
-        ids = self._numbered(read_triples(triples, keep_duplicates=True))
-        E, parts = self.scorer.embeddings, []
-        with torch.no_grad():
-            for rows in torch.as_tensor(ids, device=E.device).split(2048):
-                anchors, others = E[rows[:, 2 * side]], E[rows[:, 2 - 2 * side], None]
-                query = self.scorer(anchors, *self.scorer.direct(rows[:, 1], side))
-                parts.append(query.scores(others))
-        return _finite(torch.cat(parts)[:, 0])
+        return ranking.scores(self.scorer, naming.rows(self.graph, triples), side)
+
+    def probability(self, triples: Triples) -> np.ndarray:
+        """For each row of names, the chance that it is true, if it is like those of `calibrate`.
+
+        Facts that were trained on come out too high. An entity is joined to itself with
+        probability 0, unless the relation has such facts.
+        """
+        if not self.ensure_calibrated():
+            raise ValueError(f"the model is not calibrated. {_CALIBRATE}")
+        return self._likelihood(naming.rows(self.graph, triples))["probability"]
+
+    def calibrate(self, true: Triples | None = None, false: Triples | None = None) -> None:
+        """Fit `probability` to facts that were not trained on. `fit` does so with the defaults.
+
+        If both are given, their proportion is taken as the real one. Otherwise true and false
+        facts count as equally common.
+
+        Args:
+            true: By default the validation facts.
+            false: By default the true ones, with their head or tail replaced at random.
+        """
+        graph = self.graph
+        right = calibration.true_facts(graph) if true is None else naming.rows(self.graph, true)
+        if len(right) == 0:
+            raise ValueError(f"there are no true facts to calibrate on. {_CALIBRATE}")
+        wrong = (
+            calibration.false_facts(graph, right)
+            if false is None
+            else naming.rows(self.graph, false)
+        )
+        if len(wrong) == 0:
+            raise ValueError(f"there are no false facts to calibrate on. {_CALIBRATE}")
+        if (both := among(right, wrong)).any():
+            example = tuple(graph.name(wrong[both]).iloc[0])
+            raise ValueError(f"{both.sum():,} fact(s) are both true and false, such as {example}")
+        if seen := overlap(self.trained_on, np.concatenate([right, wrong])):
+            message = f"{seen:,} of these facts were trained on, which distorts the probabilities"
+            warnings.warn(message, stacklevel=2)
+        self._calibrate(right, wrong, even=true is None or false is None)
+
+    def ensure_calibrated(self) -> bool:
+        """Whether there are probabilities. If not, first try the validation facts."""
+        if self.calibration is None and self.before_refit is None and len(self.graph.valid):
+            true = calibration.true_facts(self.graph)
+            if len(false := calibration.false_facts(self.graph, true)):
+                self._calibrate(true, false, even=True)
+        return self.calibration is not None
 
     def predict(
         self,
@@ -71,28 +117,68 @@ class Model(nn.Module):
         tail: str | None = None,
         top: int = 10,
         include_known: bool = False,
+        *,
+        candidates: Iterable[str] | None = None,
     ) -> pd.DataFrame:
-        """The best tails for `head` and `relation`, or the best heads for `relation` and `tail`.
+        """Given two of `head`, `relation` and `tail`, the best names for the third.
 
-        Facts of any split of the model's graph are left out unless `include_known`.
+        Facts of any split of the model's graph are left out unless `include_known`. An entity is
+        not its own answer, unless the relation has such facts.
+
+        Args:
+            candidates: The names to choose from; by default all.
         """
-        if relation is None or (head is None) == (tail is None):
-            raise ValueError("give a relation, and either a head or a tail")
-        side, name = (0, str(head)) if tail is None else (1, str(tail))
-        query = pd.DataFrame({"head": [name], "relation": str(relation), "tail": name})
-        anchor, kind, _ = self._numbered(query)[0]
-        E, facts = self.scorer.embeddings, self.graph.facts
-        with torch.no_grad():
-            group = self.scorer.direct(torch.tensor([kind], device=E.device), side)
-            scores = _finite(self.scorer(E[anchor, None], *group).scores(E)[0])
-        order = np.argsort(-scores, kind="stable")
-        if not include_known:
-            known = facts[(facts[:, 2 * side] == anchor) & (facts[:, 1] == kind), 2 - 2 * side]
-            order = order[~np.isin(order, known)]
-        order = order[: whole("top", top)]
-        answers = query.loc[[0] * len(order)].reset_index(drop=True)
-        names = pd.Series(self.graph.indices[0][order], dtype=str)
-        return answers.assign(**{_ENDS[side]: names}, score=scores[order])
+        names = [name if name is None else str(name) for name in (head, relation, tail)]
+        if names.count(None) != 1:
+            raise ValueError("give a relation and either a head or a tail, or else just those two")
+        question, blank = pd.DataFrame([names], columns=COLUMNS), names.index(None)
+        ids, options = naming.numbered(self.graph, question), None
+        if candidates is not None:
+            listed = [candidates] if isinstance(candidates, str) else list(map(str, candidates))
+            if not listed:
+                raise ValueError("candidates is empty")
+            offered = question.loc[[0] * len(listed)].assign(**{COLUMNS[blank]: listed})
+            options = pd.unique(naming.numbered(self.graph, offered)[:, blank])
+        if not include_known and (blank == 1 or options is not None):
+            self._note_known(ids[0], blank, options)
+        top = whole("top", top)
+        found = answering.answer(self.scorer, self.graph, ids, top, include_known, options)
+        return self.graph.name(found.triples).assign(score=found.scores)
+
+    def predict_many(
+        self, queries: Triples, top: int = 10, include_known: bool = False, *, progress: bool = True
+    ) -> pd.DataFrame:
+        """`predict` for each row of a frame, list or file. Its one blank is empty, None or "?".
+
+        The column `question` counts the rows from 0.
+        """
+        ids, top = naming.numbered(self.graph, read_questions(queries)), whole("top", top)
+        found = answering.answer(self.scorer, self.graph, ids, top, include_known, None, progress)
+        table = self.graph.name(found.triples).assign(score=found.scores)
+        table.insert(0, "question", found.question)
+        return table
+
+    def missing(self, top: int = 20, *, progress: bool = True) -> pd.DataFrame:
+        """The likeliest facts that no split of the graph has, with `score` and `probability`.
+
+        Of over four billion possible facts, only those are searched whose ends suit the relation.
+        A model that cannot be calibrated gives, and goes by, the score alone.
+        """
+        top = whole("top", top)
+        self.ensure_calibrated()
+        ids = missing.search(self.scorer, self.graph, self.calibration, top, progress)
+        return self.graph.name(ids).assign(**self._likelihood(ids))
+
+    def suspicious(self, top: int = 20, *, progress: bool = True) -> pd.DataFrame:
+        """The given facts, of any split, that the others make least likely.
+
+        This model has learned the false ones too. So each `probability` comes from one of five
+        small models, trained now, that was not given the fact.
+        """
+        top = whole("top", top)
+        facts, odds = suspicion.judged(self.graph, progress)
+        worst = np.argsort(odds, kind="stable")[:top]
+        return self.graph.name(facts[worst]).assign(probability=calibration.sigmoid(odds[worst]))
 
     def ranks(
         self,
@@ -103,6 +189,8 @@ class Model(nn.Module):
         progress: bool = True,
     ) -> pd.DataFrame:
         """Two rows per triple, with its `rank` and `raw_rank` as its tail and head are predicted.
+
+        After a refit, the held-out facts keep the ranks that they had before it.
 
         Args:
             graph: A graph, by default the model's own; or triples to rank, in place of a split.
@@ -115,20 +203,26 @@ class Model(nn.Module):
         if isinstance(graph, Graph):
             graph.check()
         if not isinstance(graph, Graph):
-            asked = self._numbered(read_triples(graph), skip_unknown)
+            asked = naming.numbered(self.graph, read_triples(graph), skip_unknown)
             facts = np.concatenate([own.facts, asked])
-            if seen := overlap(own.train, asked):
-                message = f"{seen:,} of these {len(asked):,} triples were trained on"
-                warnings.warn(f"{message}, which flatters the metrics", stacklevel=3)
         elif (graph.entities, graph.relations) == (own.entities, own.relations):
             asked, facts = graph.split(split), graph.facts
         else:
-            asked = self._numbered(graph.triples(split), skip_unknown)
+            asked = naming.numbered(self.graph, graph.triples(split), skip_unknown)
             facts = np.concatenate([own.number(graph.triples(name)) for name in SPLITS])
             facts = facts[(facts >= 0).all(1)]
         if len(asked) == 0:
             raise ValueError(f"there are no {split} triples to rank")
-        table = ranking.ranks(self.scorer, asked, facts, progress)
+        if self.before_refit is not None and among(own.held_out, asked).all():
+            kept = self.before_refit[:, places(own.held_out, asked)].reshape(-1, 2)
+            table = pd.DataFrame(kept, columns=ranking.KINDS)
+            table["predict"] = np.repeat(_ENDS, len(asked))
+        else:
+            unexpected = self.before_refit is not None or not isinstance(graph, Graph)
+            if unexpected and (seen := overlap(self.trained_on, asked)):
+                message = f"{seen:,} of these {len(asked):,} triples were trained on"
+                warnings.warn(f"{message}, which flatters the metrics", stacklevel=3)
+            table = ranking.ranks(self.scorer, asked, facts, progress)
         names = own.name(np.tile(asked, (2, 1)))
         return pd.concat([names, table], axis=1)
 
@@ -168,29 +262,31 @@ class Model(nn.Module):
             **describe(self.settings),
             "history": self.history,
             "interrupted": self.interrupted,
+            "trials": self.trials,
         }
-        facts = {f"facts.{name}": torch.tensor(self.graph.split(name)) for name in SPLITS}
-        FORMAT.write(path, about, weights_of(self.scorer) | facts)
+        arrays: dict[str, np.ndarray | None] = {f"facts.{s}": self.graph.split(s) for s in SPLITS}
+        arrays |= {"calibration": self.calibration, "before_refit": self.before_refit}
+        tensors = {name: torch.tensor(x) for name, x in arrays.items() if x is not None}
+        FORMAT.write(path, about, weights_of(self.scorer) | tensors)
 
-    def _numbered(self, triples: pd.DataFrame, skip_unknown: bool = False) -> np.ndarray:
-        ids = self.graph.number(triples)
-        unknown = (ids < 0).any(1)
-        if unknown.any():
-            count = f"{unknown.sum():,} of {len(ids):,} triples have a name that the model lacks"
-            if skip_unknown:
-                warnings.warn(f"{count}, and are left out", stacklevel=4)
-                return ids[~unknown]
-            row, column = np.argwhere(ids < 0)[0]
-            kind = ("entity", self.graph.entities), ("relation", self.graph.relations)
-            try:
-                one_of(kind[column % 2][0], triples[COLUMNS[column]].iloc[row], kind[column % 2][1])
-            except ValueError as error:
-                advice = f" {count}; to evaluate on the rest, pass skip_unknown (--skip-unknown)."
-                raise ValueError(f"{error}{advice * (len(ids) > 1)}") from None
-        return ids
+    def _calibrate(self, true: np.ndarray, false: np.ndarray, *, even: bool) -> None:
+        both = [calibration.Scored(x[:, 1], ranking.scores(self.scorer, x)) for x in (true, false)]
+        self.calibration = calibration.fit(both[0], both[1], len(self.graph.relations), even=even)
 
+    def _likelihood(self, ids: np.ndarray) -> dict[str, np.ndarray]:
+        """The `score` of numbered triples, and their `probability` if there is one."""
+        scores = ranking.scores(self.scorer, ids)
+        if self.calibration is None:
+            return {"score": scores}
+        chances = calibration.sigmoid(calibration.log_odds(self.calibration, ids[:, 1], scores))
+        return {"score": scores, "probability": np.where(self.graph.allows(ids), chances, 0)}
 
-def _finite(scores: torch.Tensor) -> np.ndarray:
-    if not scores.isfinite().all():
-        raise DivergedError("the model gives non-finite scores")
-    return scores.cpu().numpy()
+    def _note_known(self, question: np.ndarray, blank: int, options: np.ndarray | None) -> None:
+        """Someone who names the options, or asks what joins two things, would miss these."""
+        facts = self.graph.facts
+        known = facts[(facts == question).sum(1) == 2, blank]
+        known = np.unique(known) if options is None else np.intersect1d(known, options)
+        if len(known):
+            names = ", ".join(map(repr, self.graph.indices[blank % 2][known[:5]]))
+            message = f"left out {len(known):,} known answer(s), such as {names}"
+            warnings.warn(f"{message}; pass include_known (--include-known)", stacklevel=3)

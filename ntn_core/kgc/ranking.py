@@ -1,4 +1,4 @@
-"""Raw and filtered ranks of triples among all entities, in bounded memory."""
+"""Scores of numbered triples, and their raw and filtered ranks, in bounded memory."""
 
 from collections.abc import Callable
 
@@ -11,27 +11,53 @@ from ntn_core.compiled import scoring as compiled
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.training import one_thread, progress_bar
 
+KINDS = ["rank", "raw_rank"]
 _SCORES = 2**22  # Held at once, unless a single query has more.
 
 
-def _all_scores(model: Scorer) -> Callable[[np.ndarray, np.ndarray, int], np.ndarray]:
-    """A function from (anchors, relations, side) to every entity's score: (queries, entities)."""
-    E = model.embeddings.detach()
+@torch.no_grad()
+def scores(model: Scorer, triples: np.ndarray, side: int = 0) -> np.ndarray:
+    """One score per triple, as the answer when its head (0) or its tail (1) is known."""
+    if len(triples) == 0:
+        return np.empty(0, np.float32)
+    E, parts = model.embeddings, []
+    for rows in torch.tensor(triples, device=E.device).long().split(2048):
+        anchors, others = E[rows[:, 2 * side]], E[rows[:, 2 - 2 * side], None]
+        parts.append(model(anchors, *model.direct(rows[:, 1], side)).scores(others))
+    return finite(torch.cat(parts)[:, 0].cpu().numpy())
+
+
+def chunk(entities: int) -> int:
+    """How many queries to score at once against so many entities."""
+    return int(np.clip(_SCORES // entities, 1, 96))
+
+
+def all_scores(
+    model: Scorer, among: np.ndarray | None = None
+) -> Callable[[np.ndarray, np.ndarray, int], np.ndarray]:
+    """A function from (anchors, relations, side) to the scores of all entities, or those `among`.
+
+    Its result is (queries, entities).
+    """
+    vectors = model.embeddings.detach()
+    E = vectors if among is None else vectors[torch.as_tensor(among, device=vectors.device)]
     blocks = compiled.transposed(E) if E.is_cpu and E.dtype == torch.float32 else None
 
     @torch.no_grad()
     def score(anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
         anchors, relations = (torch.as_tensor(x, device=E.device) for x in (anchor, relation))
-        query = model(E[anchors], *model.direct(relations, side))
+        query = model(vectors[anchors], *model.direct(relations, side))
         if blocks is None:
-            scores = query.scores(E).cpu().numpy()
-        else:
-            scores = compiled.scores(query.A, query.c, query.u, blocks)[:, : len(E)]
-        if not np.isfinite(scores).all():
-            raise DivergedError("the model gives non-finite scores")
-        return scores
+            return finite(query.scores(E).cpu().numpy())
+        return finite(compiled.scores(query.A, query.c, query.u, blocks)[:, : len(E)])
 
     return score
+
+
+def finite(scores: np.ndarray) -> np.ndarray:
+    if not np.isfinite(scores).all():
+        raise DivergedError("the model gives non-finite scores")
+    return scores
 
 
 @one_thread()
@@ -45,8 +71,8 @@ def ranks(
     """
     if not all(p.sum().isfinite() for p in model.parameters()):  # tanh would hide an infinity.
         raise DivergedError("the model has non-finite weights")
-    entities, all_scores, parts = len(model.embeddings), _all_scores(model), []
-    step = int(np.clip(_SCORES // entities, 1, 96))
+    entities, score, parts = len(model.embeddings), all_scores(model), []
+    step = chunk(entities)
     with progress_bar(None, progress, total=2 * len(triples), unit="query") as bar:
         for side, predict in enumerate(("tail", "head")):
             asked, known = (
@@ -64,11 +90,11 @@ def ranks(
             result = np.empty((len(triples), 2))
             for start in range(0, len(queries), step):
                 relation, anchor = np.divmod(queries[start : start + step], entities)
-                for query, scores in enumerate(all_scores(anchor, relation, side), start):
+                for query, scores in enumerate(score(anchor, relation, side), start):
                     for i in members[bounds[query] : bounds[query + 1]]:
                         result[i] = _rank(scores, triples[i, 2 - 2 * side], answers[query])
                 bar.update(bounds[start + len(anchor)] - bounds[start])
-            parts.append(pd.DataFrame(result, columns=["rank", "raw_rank"]).assign(predict=predict))
+            parts.append(pd.DataFrame(result, columns=KINDS).assign(predict=predict))
     return pd.concat(parts, ignore_index=True)
 
 

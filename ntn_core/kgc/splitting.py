@@ -22,6 +22,12 @@ def among(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return pd.MultiIndex.from_arrays(b.T).isin(pd.MultiIndex.from_arrays(a.T))
 
 
+def places(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where in a each of the triples b is."""
+    index = {triple: i for i, triple in enumerate(map(tuple, a.tolist()))}
+    return np.array([index[tuple(triple)] for triple in b.tolist()])
+
+
 def overlap(a: np.ndarray, b: np.ndarray) -> int:
     return int(among(a, b).sum())
 

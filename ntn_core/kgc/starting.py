@@ -24,10 +24,10 @@ def joined(graph: Graph, start: Model) -> Graph:
         raise ValueError("the model to continue from shares no entity with this graph")
     graph = graph.including(start.graph)
     trained_on = graph.number(start.graph.name(start.trained_on))
-    if leaked := overlap(trained_on, np.concatenate([graph.valid, graph.test])):
+    if leaked := overlap(trained_on, graph.held_out):
         message = f"{leaked:,} held-out triples were trained on by the starting model"
         remedy = "Its graph.extended(facts) keeps the old splits"
-        if start.before_refit:
+        if start.before_refit is not None:
             remedy = "It was refitted on all its facts; train afresh for honest ones"
         warnings.warn(f"{message}, which flatters the metrics. {remedy}", stacklevel=4)
     return graph

@@ -17,4 +17,11 @@ def load(path: File, layer: type[PairLayer] | None = None) -> Model:
         graph = Graph(tuple(about["entities"]), tuple(about["relations"]), *splits)
         model = restore(lambda: Model(graph, settings), tensors, "scorer")
         model.history, model.interrupted = about["history"], about["interrupted"]
+        model.trials = about.get("trials", [])
+        shapes = {
+            "calibration": (len(graph.relations), 2),
+            "before_refit": (2, len(graph.held_out), 2),
+        }
+        for name in shapes.keys() & tensors.keys():
+            setattr(model, name, tensors[name].reshape(shapes[name]).numpy())
     return model

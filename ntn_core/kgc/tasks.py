@@ -85,15 +85,19 @@ def _paper_seconds(settings: paper.Settings, size: int) -> float:
 
 
 def _modern(settings: modern.Settings, graph: Graph) -> Result:
-    model = _fit(settings, graph)
-    evaluate = partial(model.evaluate, graph, progress=False)
+    return measured(_fit(settings, graph))
+
+
+def measured(model: Model) -> Result:
+    """The ranking metrics of a model of the modern recipe, and how it got there."""
+    settings, evaluate = model.settings, partial(model.evaluate, None, progress=False)
     metrics = evaluate("test") | {"valid_mrr": evaluate("valid")["mrr"]}
     if settings.neural and not settings.refit:
         with model.scorer.register_forward_hook(without_tanh):
             metrics["linear_mrr"] = evaluate("test")["mrr"]
     details = {"curve": columns(model.history)}
     if model.trials:
-        metrics["chosen_n3"] = vars(model.settings)["n3"]
+        metrics["chosen_n3"] = vars(settings)["n3"]
         details["trials"] = columns(model.trials)
     return Result(metrics, details, "numba")
 

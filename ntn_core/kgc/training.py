@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from ntn_core.checks import one_of
-from ntn_core.kgc import modern, paper, starting, storage, tuning
+from ntn_core.kgc import modern, paper, ranking, starting, storage, tuning
 from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.loop import Loop
@@ -139,17 +139,19 @@ def _untrained(
 def _finish(loop: Loop, begin: Callable[[Settings, Graph], Loop]) -> None:
     """Calibrate. To refit, then start over on all the facts, for as many epochs as did best."""
     model, graph = loop.model, loop.model.graph
-    held_out = [name for name in ("valid", "test") if len(graph.split(name))]
-    if not (model.settings.refit and held_out and loop.rows):
+    check_weights(model)
+    model.ensure_calibrated()
+    if not (model.settings.refit and len(graph.held_out) and loop.rows):
         return
-    ranks = {name: model.ranks(split=name, progress=loop.progress) for name in held_out}
+    ranks = ranking.ranks(model.scorer, graph.held_out, graph.facts, loop.progress)
     epochs = len(loop.rows)
     if "valid_mrr" in loop.rows[0]:
         epochs = 1 + max(range(epochs), key=lambda i: loop.rows[i]["valid_mrr"])
     whole = replace(graph, train=graph.facts, valid=graph.valid[:0], test=graph.test[:0])
     with closing(begin(replace(model.settings, epochs=epochs), whole)) as again:
         again.run(epochs, "refitting")
-    model.scorer, model.before_refit = again.model.scorer, ranks
+    before = ranks[ranking.KINDS].to_numpy().reshape(2, -1, 2)
+    model.scorer, model.before_refit = again.model.scorer, before
 
 
 def _settings(

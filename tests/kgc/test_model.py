@@ -31,7 +31,7 @@ def test_ranks_and_predictions_follow_from_single_scores(graph, name, recipe, mo
         ahead = scores > scores[graph.entities.index(query.pop(end))]
         new = np.array([x not in known for x in rivals.itertuples(index=False, name=None)])
         assert (row.raw_rank, row["rank"]) == (1 + ahead.sum(), 1 + ahead[new].sum())
-    best = rivals.assign(score=scores).sort_values("score", ascending=False)
+    best = rivals.assign(score=scores).query("head != tail").sort_values("score", ascending=False)
     for include, expected in ((True, best), (False, best[new[best.index]])):
         answers = model.predict(**query, top=1000, include_known=include)
         pd.testing.assert_frame_equal(answers, expected.reset_index(drop=True), atol=1e-5)

@@ -171,11 +171,12 @@ def test_ctrl_c_keeps_the_best_model_so_far(graph, recipe):
         if row["epoch"] == 2:
             raise KeyboardInterrupt
 
-    options = {"recipe": recipe, "dimension": 8, "on_epoch": interrupt}
+    fixed = {"recipe": recipe} | ({"n3": None} if recipe == "modern" else {})
+    options = {**fixed, "dimension": 8, "on_epoch": interrupt}
     with pytest.warns(UserWarning, match="interrupted after 2"):
         model = kgc.fit(graph, **options)
     assert model.interrupted
-    assert model.entity_vectors().equals(kgc.fit(graph, recipe=recipe, **SMALL).entity_vectors())
+    assert model.entity_vectors().equals(kgc.fit(graph, **fixed, **SMALL).entity_vectors())
     with pytest.raises(KeyboardInterrupt):
         kgc.fit(graph, **options, keep_on_interrupt=False)
 
