@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.11
   - pytorch-cpu=2.13
+  - chardet>=7.4
   - distributed
   - filelock
   - hypothesis
@@ -20,6 +21,8 @@ dependencies:
   - papermill
   - pooch
   - psutil
+  - pyarrow
+  - pyoxigraph
   - pytest
   - pytest-xdist
   - pyyaml

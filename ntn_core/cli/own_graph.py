@@ -24,14 +24,29 @@ SkipRows = Annotated[int, Option(help="Lines to skip at the top.")]
 Encoding = Annotated[str | None, Option(help="Found out by default.")]
 Quotes = Annotated[bool, Option(help="Whether double quotes enclose fields.")]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
-_READING = ("delimiter", "header", "columns", "skip_rows", "encoding", "quotes", "sheet")
+Comments = Annotated[bool, Option("--comments", help="Skip every row that starts with #.")]
+KeepFalse = Annotated[bool, Option("--keep-false", help="Keep rows that are marked as false.")]
+_READING = (
+    *("delimiter", "header", "columns", "skip_rows", "encoding", "quotes", "sheet"),
+    *("comments", "keep_false"),
+)
 _HELD_OUT = "A file, a share or a count.  [default: a tenth, up to 10,000]"
 
 
-def _read(path: Path, context: typer.Context) -> "pd.DataFrame":
-    from ntn_core import kgc
+def _read(path: Path, context: typer.Context, split: str = "test") -> "pd.DataFrame":
+    """The facts of a file, or of one split of a folder."""
+    if (facts := _read_splits(path, context, split).get(split)) is None:
+        raise ValueError(f"the folder {path} has no {split} file")
+    return facts
 
-    return kgc.read_triples(path, **{name: context.params[name] for name in _READING})
+
+def _read_splits(path: Path, context: typer.Context, split: str) -> dict[str, "pd.DataFrame"]:
+    """Those of a folder, or a file's facts as the one `split`."""
+    from ntn_core.kgc.folders import read_splits
+    from ntn_core.kgc.reading import read_triples
+
+    options = {name: x for name, x in context.params.items() if name in _READING}
+    return read_splits(path, **options) if path.is_dir() else {split: read_triples(path, **options)}
 
 
 def _size_or_file(text: str | None) -> float | Path | None:
@@ -45,7 +60,7 @@ def _size_or_file(text: str | None) -> float | Path | None:
 
 def train(
     context: typer.Context,
-    file: Annotated[Path, Argument(help="Facts: delimited text, N-Triples or .xlsx.")],
+    file: Annotated[Path, Argument(help="A file of facts, or a folder of splits.")],
     out: Annotated[Path, Option(metavar="MODEL", help="Where to save the model.")],
     valid: Annotated[str | None, Option(help=_HELD_OUT)] = None,
     test: Annotated[str | None, Option(help=_HELD_OUT)] = None,
@@ -70,6 +85,8 @@ def train(
     encoding: Encoding = None,
     quotes: Quotes = True,
     sheet: Sheet = None,
+    comments: Comments = False,
+    keep_false: KeepFalse = False,
     force: Annotated[
         bool, Option("--force", help="Replace a file at --out even if it is not a model.")
     ] = False,
@@ -106,9 +123,12 @@ def train(
     earlier = None if start is None else kgc.load(start)
     if seed is None:
         seed = 0 if earlier is None else earlier.settings.seed
-    splits: list[Any] = [_read(x, context) if isinstance(x, Path) else x for x in held_out]
+    splits: dict[str, Any] = _read_splits(file, context, "train")
+    for name, x in zip(("valid", "test"), held_out, strict=True):
+        if x is not None:
+            splits[name] = _read(x, context, name) if isinstance(x, Path) else x
     build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
-    graph = build(_read(file, context), splits[0], splits[1], seed)
+    graph = build(splits["train"], splits.get("valid"), splits.get("test"), seed)
     print(graph, file=sys.stderr)
     given = {"epochs": epochs, "dimension": dimension, "n3": n3, "seed": seed}
     options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
@@ -143,7 +163,7 @@ def evaluate(
     context: typer.Context,
     model: ModelFile,
     file: Annotated[
-        Path | None, Argument(help="Facts to rank.  [default: the model's own test split]")
+        Path | None, Argument(help="Facts, or a folder.  [default: the model's own test split]")
     ] = None,
     by_relation: Annotated[
         bool, Option("--by-relation", help="One row per relation and direction.")
@@ -159,6 +179,8 @@ def evaluate(
     encoding: Encoding = None,
     quotes: Quotes = True,
     sheet: Sheet = None,
+    comments: Comments = False,
+    keep_false: KeepFalse = False,
 ) -> None:
     """Rank facts among all entities, and print MRR and Hits@n, filtered and raw.
 

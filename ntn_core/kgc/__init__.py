@@ -2,6 +2,7 @@
 
 from ntn_core.kgc import modern, paper
 from ntn_core.kgc.benchmarks import family_graph, load_graph
+from ntn_core.kgc.folders import read_graph
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.model import Model
 from ntn_core.kgc.reading import TripleFileError, read_triples
@@ -20,5 +21,6 @@ __all__ = [
     "load_graph",
     "modern",
     "paper",
+    "read_graph",
     "read_triples",
 ]

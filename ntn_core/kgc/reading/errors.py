@@ -1,10 +1,14 @@
-"""What every stage of reading shares: its rows and its error."""
+"""What every stage of reading shares: its lines, its rows and its error."""
 
 from collections.abc import Iterator
 from typing import TypeAlias
 
+Lines: TypeAlias = Iterator[tuple[int, str]]
 Row: TypeAlias = tuple[int, list[str]]  # A line's number, and its cells without their padding.
 Rows: TypeAlias = Iterator[Row]
+
+# Starts the description of a cell that is no name, which matters only in a column that we use.
+UNUSABLE = "\ufffe"
 
 
 class TripleFileError(ValueError):

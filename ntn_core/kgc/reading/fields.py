@@ -1,69 +1,44 @@
-"""From lines to rows of cells: N-Triples, or text with a delimiter to be found."""
+"""From lines to rows of cells: text with a delimiter to be found."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import dropwhile, islice, tee
 
-from ntn_core.kgc.reading.errors import Row, Rows, TripleFileError, option
+from ntn_core.kgc.reading.errors import Lines, Row, Rows, TripleFileError, option
 from ntn_core.kgc.reading.layout import SAMPLE, is_header
 from ntn_core.kgc.reading.text import MAX_LINE
 
-Lines = Iterator[tuple[int, str]]
-
 _SPOKEN = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
-_NODE = r"<[^<>\s]*>|_:[^\s<]*[^\s.<]"
-_LITERAL = r'"(?:[^"\\]|\\.)*+"(?:@[\w-]+|\^\^<[^<>\s]*>)?'
-_STATEMENT = re.compile(rf"\s*({_NODE})\s*(<[^<>\s]*>)\s*({_NODE}|{_LITERAL})\s*\.\s*(?:#.*)?")
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|.)")
 _QUOTED = re.compile(r'=?"((?:[^"]|"")*+)"')  # Excel keeps 007 as text by writing ="007".
+_SPANNING = re.compile(r'(?<![^\n\t,;|])"[^"\n]*\n[^"]*"(?![^\n\t,;|])')
 _ADVICE = f"Mend it, or pass {option('quotes', False)} if quotes are part of the names"
 
 
-def rows(
-    lines: Lines, delimiter: str | None, quotes: bool, suffixes: list[str]
-) -> tuple[Rows, bool]:
-    """The non-blank rows, and whether they are N-Triples, which need no header."""
-    head = list(islice(((n, line) for n, line in lines if line.strip()), SAMPLE))
+def rows(lines: Lines, delimiter: str | None, quotes: bool, notes: list[str]) -> Rows:
+    """The rows that are not blank."""
+    lines, ahead = tee(dropwhile(lambda line: not line[1].strip(), lines))
+    head = list(islice(((n, line) for n, line in ahead if line.strip()), SAMPLE))
     if head and (hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0][1])):  # Excel's own hint.
-        delimiter, head = delimiter or hint[1], head[1:]
+        delimiter = delimiter or hint[1]
+        next(lines)
     if delimiter is None:
-        content = next((line for _, line in head if not line.lstrip().startswith("#")), "")
-        if ".nt" in suffixes or _STATEMENT.fullmatch(content):
-            return _statements(chain(head, lines)), True
-        delimiter = _find_delimiter(head, quotes)
+        delimiter = _find_delimiter(head, quotes) if head else ","
     if len(delimiter := _SPOKEN.get(delimiter, delimiter)) != 1 or delimiter in '"\r\n':
         raise ValueError(f"delimiter must be one character, or tab or space, not {delimiter!r}")
-    return _split(chain(head, lines), delimiter, quotes), False
-
-
-def _statements(lines: Iterable[tuple[int, str]]) -> Rows:
-    """Addresses lose their brackets. Literals keep their quotes, language and type."""
-
-    def character(escape: re.Match[str]) -> str:
-        code = int(escape[1] or escape[2] or "0", 16)
-        return chr(code) if 0x7F < code <= 0x10FFFF and not 0xD800 <= code < 0xE000 else escape[0]
-
-    for number, line in lines:
-        if match := _STATEMENT.fullmatch(line):
-            terms = [term[1:-1] if term[0] == "<" else term for term in match.groups()]
-            yield number, [_ESCAPE.sub(character, t) for t in terms] if "\\" in line else terms
-        elif line.strip() and not line.lstrip().startswith("#"):
-            raise TripleFileError(
-                "expected N-Triples: <subject> <predicate> object, then a full stop. To read the "
-                f"file as columns, pass e.g. {option('delimiter', 'tab')}",
-                number,
-            )
+    return _split(lines, delimiter, quotes, notes)
 
 
 def _find_delimiter(head: list[tuple[int, str]], quotes: bool) -> str:
+    if quotes:  # A cell over several lines is still one cell of one row.
+        joined = _SPANNING.sub("cell", "\n".join(line for _, line in head))
+        head = list(enumerate(joined.split("\n"), head[0][0]))
     parsed: dict[str, list[Row]] = {}
     for candidate in "\t,;| ":
         parsed[candidate] = []
         for line in head:  # One at a time, so that a broken line does not hide the pattern.
             with suppress(TripleFileError):
-                parsed[candidate] += _split(iter([line]), candidate, quotes)
+                parsed[candidate] += _split(iter([line]), candidate, quotes, [])
     headers = {d: n for d in parsed for n, cells in parsed[d][:20][::-1] if is_header(cells)}
     if headers:
         return min(headers, key=headers.__getitem__)
@@ -88,21 +63,23 @@ def _find_delimiter(head: list[tuple[int, str]], quotes: bool) -> str:
     return usual if 2 * present[usual] > len(head) else " "
 
 
-def _split(lines: Lines, delimiter: str, quotes: bool) -> Rows:
+def _split(lines: Lines, delimiter: str, quotes: bool, notes: list[str]) -> Rows:
     separator = None if delimiter == " " else delimiter
     between = f'"{delimiter}"'
     for number, line in lines:
         if quotes and '"' in line:
             cells = line[1:-1].split(between)  # Right if each cell is quoted and holds no quote.
             if not (line[0] == line[-1] == '"' and line.count('"') == 2 * len(cells)):
-                cells = _split_quoted(number, line, lines, delimiter)
+                cells = _split_quoted(number, line, lines, delimiter, notes)
         else:
             cells = line.split(separator)
         if any(cells := list(map(str.strip, cells))):
             yield number, cells
 
 
-def _split_quoted(number: int, line: str, more: Lines, delimiter: str) -> list[str]:
+def _split_quoted(
+    number: int, line: str, more: Lines, delimiter: str, notes: list[str]
+) -> list[str]:
     """Unlike the csv module, this allows padding round quotes and never swallows a row."""
     separator = None if delimiter == " " else delimiter
     padding = "" if separator is None else " \xa0\t".replace(delimiter, "")
@@ -128,6 +105,16 @@ def _split_quoted(number: int, line: str, more: Lines, delimiter: str) -> list[s
             cells.append(cell)
     if rest and separator:
         cells.append("")
-    if sum(len(text.split(separator)) >= len(cells) for text in [line, *inner]) > 1:
-        raise TripleFileError(f"unclosed quote, which runs on over a whole row. {_ADVICE}", number)
+    if inner and _like_rows([line, *inner], len(cells), delimiter):
+        if any("\n" in cell for cell in cells[:3]):
+            raise TripleFileError(f"unclosed quote, which runs on over a row. {_ADVICE}", number)
+        if not any(note.endswith("look like rows") for note in notes):
+            notes.append(f"a quoted cell on line {number} runs on over lines that look like rows")
     return cells
+
+
+def _like_rows(lines: list[str], width: int, delimiter: str) -> bool:
+    """Whether a quote has swallowed a row. In prose, a space follows each comma."""
+    padded = delimiter not in ",;" or delimiter + " " in lines[0].split('"')[0]
+    breaks = r"\s+" if delimiter == " " else re.escape(delimiter) + ("" if padded else "(?! )")
+    return sum(len(re.split(breaks, line.strip(" "))) >= width for line in lines) > 1

@@ -1,23 +1,31 @@
 """Where a table's data starts, and which columns are head, relation and tail."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
 
 from ntn_core.kgc.reading.errors import Row, TripleFileError, option
 
+Columns: TypeAlias = Sequence[str | int] | str | None
+
 COLUMNS = ["head", "relation", "tail"]
 SAMPLE = 200  # Rows that decide the layout. Every later row is held to it.
+NUMBER = re.compile(r"[-+.,]*\d[-+\d.,eE]*%?")
 
 _ENDS = [
     ("head", "tail"), ("subject", "object"), ("source", "target"), ("from", "to"),
     ("subj", "obj"), ("src", "dst"), ("source", "destination"), ("start", "end"), ("lhs", "rhs"),
     ("entity1", "entity2"), ("node1", "node2"), ("e1", "e2"), ("h", "t"), ("s", "o"),
 ]  # fmt: skip
+_LAST_ENDS = [("x_name", "y_name"), ("x_index", "y_index")]  # PrimeKG's: the first that fits.
 _RELATIONS = [  # A name from the first group wins over one from the second.
     ("relation", "predicate", "relationship", "rel", "pred", "relationtype", "edgetype"),
     ("property", "edge", "type", "label", "verb", "link", "interaction", "r", "p"),
 ]
+_TYPE = r"(?i:str(?:ing)?|text|token|int(?:eger)?(?:32|64)?|long|float|double|uri|iri|id)"
+_TYPED = re.compile(
+    rf"^\w+(?=:(?:START_ID|END_ID|TYPE)\b)|(?<=_ID)\(.*\)$|(?<=\w) ?[:(\[] ?{_TYPE}[)\]]?$"
+)
 _PLACEHOLDER = re.compile(r"(?:v|x|col|column|field|var|unnamed)\d+")  # R's and Excel's.
 NAME_THEM = option("columns", "1,2,3") + ", giving head, relation and tail by name or number"
 
@@ -28,37 +36,42 @@ class Layout(NamedTuple):
     width: int  # Cells beyond this must be empty.
     header: list[str] | None = None
     margin: int = 0  # So must this many at the left.
+    row_names: bool = False  # R gives them no title, so its header is a field short.
 
 
 def _word(cell: str) -> str:
-    """Head_Entity, `# subject`, :START_ID and `tail name` all reduce to their first word."""
-    word = re.sub(r"[\W_]+", "", cell.casefold())
+    """Head_Entity, `# subject`, :START_ID(Boat) and tail_id:token reduce to their first word."""
+    word = re.sub(r"[\W_]+", "", _TYPED.sub("", cell).casefold())
     return (
         re.sub(r"(?<=...)(?:entity|node|id|name|label|uri|iri)$", "", word).removesuffix("s")
         or word
     )
 
 
-def _places(cells: Sequence[str], names: Sequence[str]) -> list[int]:
+def _places(cells: Collection[str], names: Sequence[str]) -> list[int]:
+    """`subject` wins over `subject_label`, but `head_id` and `head_name` are both candidates."""
     wanted = {_word(name) for name in names}
-    return [i for i, cell in enumerate(cells) if _word(cell) in wanted]
+    places = {i: cell.casefold() for i, cell in enumerate(cells) if _word(cell) in wanted}
+    exact = [i for i, cell in places.items() if cell in names]
+    return exact if len({_word(cell) for cell in places.values()}) == len(exact) == 1 else [*places]
 
 
-def _roles(cells: Sequence[str]) -> list[list[int]]:
+def _roles(cells: Collection[str]) -> list[list[int]]:
     """The candidate columns of head, relation and tail. `source` beside `subject` is an extra."""
-    matched = [pair for pair in _ENDS if all(_places(cells, [name]) for name in pair)]
+    words = set(map(_word, cells))
+    matched = [pair for pair in _ENDS if words.issuperset(map(_word, pair))]
+    matched = matched or [pair for pair in _LAST_ENDS if words.issuperset(map(_word, pair))][:1]
     heads, tails = (_places(cells, names) for names in zip(*(matched or _ENDS), strict=True))
-    relations = _places(cells, _RELATIONS[0]) or _places(cells, _RELATIONS[1])
-    return [heads, relations, tails]
+    if words >= {"subject", "predicate", "object"}:  # KGX has a `relation` too.
+        return [heads, _places(cells, ["predicate"]), tails]
+    return [heads, _places(cells, _RELATIONS[0]) or _places(cells, _RELATIONS[1]), tails]
 
 
-def is_header(cells: Sequence[str]) -> bool:
+def is_header(cells: Collection[str]) -> bool:
     return all(_roles(cells))
 
 
-def find(
-    sample: list[Row], columns: Sequence[str | int] | str | None, header: bool | None
-) -> Layout:
+def find(sample: list[Row], columns: Columns, header: bool | None) -> Layout:
     """`columns` and `header` are the user's word on the matter, if any."""
     wanted = _parse_columns(columns)
     names = [name for name in wanted if isinstance(name, str)]
@@ -68,6 +81,8 @@ def find(
             raise TripleFileError(f"no header has the columns {names}", sample[0][0])
         return _without_header(sample, [int(i) for i in wanted], sure=header is False)
     line, cells = sample[at]
+    row_names = _has_row_names(cells, [row for _, row in sample[at + 1 :]])
+    cells = ["", *cells] if row_names else cells
     width = max(i for i, cell in enumerate(cells) if cell) + 1
     for number, above in sample[:at]:
         if sum(map(bool, above)) == sum(map(bool, cells)) and not above[0].startswith("#"):
@@ -101,16 +116,28 @@ def find(
             )
     word = cells[kind := found[1][0]]
     recurs = any(row[kind : kind + 1] == [word] and row != cells for _, row in sample[at + 1 :])
-    if recurs and not (header or names or _places([word], _RELATIONS[0])):  # start,leads_to,end
+    technical = _word(cells[found[0][0]]) in ("subject", "node1", "entity1")
+    if (
+        recurs and not technical and not (header or names or _places([word], _RELATIONS[0]))
+    ):  # start,leads_to,end
         raise TripleFileError(
             f"this looks like a header, but {word!r} is also a relation below. Pass "
             f"{option('header', True)} or {option('header', False)}",
             line,
         )
-    return Layout(at + 1, tuple(places[0] for places in found), width, cells)
+    return Layout(at + 1, tuple(places[0] for places in found), width, cells, 0, row_names)
 
 
-def _parse_columns(columns: Sequence[str | int] | str | None) -> list[str | int]:
+def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether each row has one field more than the header, and starts with a number of its own."""
+    if not rows or any(len(row) != len(header) + 1 or not row[0].isdecimal() for row in rows):
+        return False
+    firsts, lasts = [int(row[0]) for row in rows], [row[-1] for row in rows]
+    weights = all(map(NUMBER.fullmatch, lasts)) and firsts != list(range(1, len(rows) + 1))
+    return len(set(firsts)) == len(rows) and any(lasts) and not weights
+
+
+def _parse_columns(columns: Columns) -> list[str | int]:
     """Names, and positions counted from 0."""
     if columns is None:
         return []
@@ -145,7 +172,7 @@ def _without_header(sample: list[Row], wanted: list[int], sure: bool) -> Layout:
     if len(cells) == 1 and cells[0].isdecimal():
         raise TripleFileError(
             "the first line is a count, as in OpenKE's layout, whose order is head, tail, relation."
-            f" Pass {option('skip_rows', 1)} and {option('columns', '1,3,2')}",
+            f" Pass {option('skip_rows', line)} and {option('columns', '1,3,2')}",
             line,
         )
     shapes = [tuple(i for i, cell in enumerate(row) if cell) for _, row in sample]
@@ -166,9 +193,9 @@ def _without_header(sample: list[Row], wanted: list[int], sure: bool) -> Layout:
 
 
 def _counts_rows(sample: list[Row], shape: tuple[int, ...]) -> bool:
-    """Whether the first column is the index that pandas writes, and the last no weight."""
+    """Whether the first column is the index that pandas or R writes, and the last no weight."""
     if len(sample) < 2 or any(len(cells) <= shape[-1] for _, cells in sample):
         return False
     index = [cells[shape[0]] for _, cells in sample]
-    weights = all(re.fullmatch(r"[-+\d.,e]+", cells[shape[-1]]) for _, cells in sample)
-    return index == [str(i) for i in range(len(sample))] and not weights
+    weights = all(NUMBER.fullmatch(cells[shape[-1]]) for _, cells in sample)
+    return not weights and any(index == [str(i + n) for i in range(len(sample))] for n in (0, 1))

@@ -1,0 +1,124 @@
+"""Each option that a message of the reader names is taken from that message, and tried."""
+
+import ast
+import io
+import re
+import shlex
+import warnings
+from pathlib import Path
+
+import openpyxl
+import pytest
+import typer
+
+from ntn_core import cli, kgc
+from ntn_core.kgc import reading
+
+REMEDY = re.compile(r"(\w+)=(True|False|\d+|'[^']*') \((--[^)]*)\)")
+TWO = ["a r b", "c q d"]
+BOATS = [f"boat{i} {'rq'[i % 2]} port{i // 2 + i % 2}" for i in range(10)]
+CHAIN = [f"n{i} {'rq'[i % 2]} n{i + 1}" for i in range(8)]
+
+
+def lines(facts, order):
+    return "".join(",".join(fact.split()[i] for i in order) + "\n" for fact in facts)
+
+
+def two_sheets():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for sheet, facts in ((book.active, TWO), (book.create_sheet("more"), CHAIN)):
+        for fact in facts:
+            sheet.append(fact.split())
+    book.save(file)
+    return file.getvalue()
+
+
+# A file, and the facts that each remedy gives. "+" joins those that go together.
+CASES = [
+    ("a,r,b,1\nc,q,d,2\n", {"columns": TWO, "columns+header": TWO[1:]}),
+    ("\n2\na b r\nc d q\n", {"skip_rows+columns": TWO}),
+    ("\nTitle\na,r,b\nc,q,d\n", {"skip_rows": TWO, "delimiter": None}),
+    ("a:r:b\nc:q:d\n", {"delimiter": TWO, "skip_rows": None}),
+    ("\nTitle,,\na,r,b\nc,q,d\n", {"skip_rows": TWO}),
+    ("x,y,z\ns,p,o\na,r,b\n", {"skip_rows": TWO[:1], "header": ["x y z", "s p o", "a r b"]}),
+    ("source,kind,target,weight\na,r,b,1\nc,q,d,2\n", {"columns": TWO, "header": None}),
+    ("source,target,x\na,r,b\n", {"columns": TWO[:1], "header": ["source target x", "a r b"]}),
+    ("start,r,end\na,r,b\n", {"header": TWO[:1], "header2": ["start r end", "a r b"]}),
+    ("a,x;r;y,b\n", {"delimiter": ["a,x r y,b"]}),
+    ("a,r,b\nc,q,d,x,y\n", {"columns": TWO}),
+    ("a,r,b\n" * 250 + "c,q,d,x\n", {"columns": TWO}),
+    ("head,tail,relation\na,b,r\nc,d,q,x\n", {"columns": TWO}),
+    ("head,relation,tail,note\na,r,b,x\nc,q,d\n", {"columns": TWO}),
+    (",a,r,b\n,a,r,b\nx,c,q,d\n", {"columns": TWO}),
+    ('a,r,b\nc,q,"d\n', {"quotes": ["a r b", 'c q "d']}),
+    ('a,r,"b\nc,q,d"\n', {"quotes": ['a r "b', 'c q d"']}),
+    ('a,r,b\nc,"q,x"y\n', {"quotes": ["a r b", 'c "q x"y']}),
+    ("<a>\t<r>\t<b> .\n<c>\t<q>\td\n", {"delimiter": ["<a> <r> <b> .", "<c> <q> d"]}),
+    ("выдра,r,b\n".encode("cp1251"), {"encoding": ["выдра r b"]}),
+    ("Ѓ,r,b\n".encode("cp1251"), {"encoding": ["Ѓ r b"]}),
+    (two_sheets(), {"sheet": TWO}),
+    ('[{"a": "a", "b": "r", "c": "b", "d": "x"}]', {"columns": TWO[:1]}),
+    ("s,predicate,o,label\na,r,b,1\nc,q,d,0\n", {"keep_false": TWO}),
+    ("a,r,b\n# e,r,f\n#g,r,h\nc,q,d\n", {"comments": TWO}),
+    ("Tier,Art,Ziel\n" + lines(CHAIN, (0, 1, 2)), {"header": CHAIN}),
+    (lines(BOATS, (0, 2, 1)), {"columns": BOATS}),
+    (lines(CHAIN, (0, 2, 1)), {"columns": CHAIN}),
+    (lines(CHAIN, (1, 0, 2)), {"columns": CHAIN}),
+]
+
+
+def message(path):
+    try:
+        return " ".join(kgc.read_triples(path).attrs["notes"])
+    except kgc.TripleFileError as error:
+        return error.cause
+
+
+def spoken(triples):
+    return sorted(" ".join(row) for row in triples.to_numpy())
+
+
+class Built(Exception):
+    """Carries the graph out of `ntn train`, in place of training on it."""
+
+
+@pytest.fixture(scope="module")
+def command():
+    return typer.main.get_command(cli.app)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("content", "outcomes"), CASES, ids=map(str, range(len(CASES))))
+def test_each_remedy_works(content, outcomes, command, tmp_path, monkeypatch):
+    def stop(graph, *_, **__):
+        raise Built(graph)
+
+    monkeypatch.setattr(kgc, "fit", stop)
+    (path := tmp_path / "facts").write_bytes(content.encode() if type(content) is str else content)
+    named = {}
+    for name, value, flags in REMEDY.findall(message(path)):
+        named[name + "2" * (name in named)] = (name, ast.literal_eval(value), shlex.split(flags))
+    assert set(named) == {name for key in outcomes for name in key.split("+")}
+    for key, facts in outcomes.items():
+        if facts is None:  # It is for another cause, which has its own case.
+            continue
+        remedies = [named[name] for name in key.split("+")]
+        options = {name: value for name, value, _ in remedies}
+        assert spoken(kgc.read_triples(path, **options)) == sorted(facts)
+        words = ["train", str(path), "--out", str(tmp_path / "m"), "--valid", "0", "--test", "0"]
+        with pytest.raises(Built) as caught:
+            command(words + [x for *_, flags in remedies for x in flags], standalone_mode=False)
+        assert spoken(caught.value.args[0].triples()) == sorted(facts)
+
+
+def test_every_option_that_the_reader_advises_has_a_case():
+    source = "".join(path.read_text() for path in Path(reading.__file__).parent.glob("*.py"))
+    tried = {key for _, outcomes in CASES for key, facts in outcomes.items() if facts}
+    assert set(re.findall(r"option\(['\"](\w+)", source)) <= tried
+
+
+def test_facts_in_the_usual_order_get_no_advice(tmp_path):
+    for facts in (BOATS, CHAIN):
+        (tmp_path / "facts").write_text(lines(facts, (0, 1, 2)))
+        with warnings.catch_warnings(action="error"):
+            assert len(kgc.read_triples(tmp_path / "facts")) == len(facts)

@@ -1,0 +1,262 @@
+"""Files as other programs write them, which must never be read short or wrong in silence."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import zipfile
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from ntn_core import kgc
+from ntn_core.kgc.reading import COLUMNS, frames, read_questions, text
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+SAMPLES = Path(__file__).parents[1] / "fixtures/user_files"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+TWO = [["a", "r", "b"], ["c", "q", "d"]]
+FRAME = pd.DataFrame(TWO, columns=COLUMNS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The rows of a file. Its notes are left in `read.notes`."""
+
+    def read(content, name="facts", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        triples = kgc.read_triples(tmp_path / name, **options)
+        read.notes = " | ".join(triples.attrs["notes"])
+        return triples.to_numpy().tolist()
+
+    return read
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_samples_give_their_triples_or_their_message(name):
+    expected = EXPECTED[name]
+    try:
+        triples = kgc.read_triples(SAMPLES / name, **expected.get("options", {}))
+    except kgc.TripleFileError as error:
+        assert expected["message"] in error.cause
+    else:
+        if triples.to_numpy().tolist() != expected.get("triples"):
+            assert expected["message"] in " ".join(triples.attrs["notes"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "from:START_ID,to:END_ID,since:string,:TYPE\na,b,x,r\nc,d,y,q\n",
+        "head_id:token\trelation_id:token\ttail_id:token\na\tr\tb\nc\tq\td\n",
+        "tail (string),relation (string),head (string)\nb,r,a\nd,q,c\n",
+        "node1\tlabel\tnode2\tnode1;label\tlabel;label\na\tr\tb\tx\tz\nc\tq\td\tx\tz\n",
+        "subject,subject_name,relation,predicate,object\na,x,z,r,b\nc,x,z,q,d\n",
+        "relation,display_relation,x_index,x_name,y_index,y_name\nr,x,0,a,1,b\nq,x,2,c,3,d\n",
+        "relation,display_relation,x_index,y_index\nr,x,a,b\nq,x,c,d\n",
+        "head,relation,tail,label\na,r,b,1\nc,q,d,1\n",
+        '"1" "a" "r" "b"\n"2" "c" "q" "d"\n',
+        'head,relation,tail,note\na,r,b,"one, two, three, four\n\nand, so, it, goes"\nc,q,d,\n',
+        "a,r,b\nc,q,d\n".encode("utf-16-be"),
+        bz2.compress(b"a,r,b\n", 1) + bz2.compress(b"c,q,d\n", 5),
+        lzma.compress(b"a,r,b\n") + lzma.compress(b"c,q,d\n"),
+        gzip.compress(b"a,r,b\n") + gzip.compress(b"c,q,d\n") + bytes(20),
+        *(FRAME.to_json(orient=x) for x in ("records", "columns", "index", "values", "split")),
+        FRAME.to_json(orient="table", indent=2),
+        gzip.compress(FRAME.to_json(orient="records", lines=True).encode("utf-16")),
+        json.dumps(FRAME.to_dict("list")),
+        json.dumps([COLUMNS[::-1], *(row[::-1] for row in TWO)], indent=1),
+        json.dumps({"nodes": [{"id": "a"}], "name": "g", "links": FRAME.to_dict("records")}),
+        '["a", "r", "b"]\n\n["c", "q", "d"]\n',
+        FRAME.to_parquet(),
+        FRAME.set_index("head").to_parquet(),
+        FRAME.set_axis([7, 3]).astype("category").to_parquet(),
+        "# note\n@prefix : <> .\n:a :r :b .\n:c :q :d .\n",
+        "<a> <r> <b> ;\n.\n<c> <q> <d> .\n",
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_shapes_that_need_no_note(read, content):
+    assert (read(content), read.notes) == (TWO, "")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "note"),
+    [
+        ("head,relation,tail,is_true\na,r,b,True\ne,r,f,False\nc,q,d,True\n", {}, "dropped 1 row"),
+        ("subject,predicate,object,negated\na,r,b,\ne,r,f,true\nc,q,d,\n", {}, "dropped 1 row"),
+        ("1 a r b\n0 e r f\n1 c q d\n", {"columns": "2,3,4"}, "column 1 marks as false"),
+        ("a r b 1\n" * 300 + "e r f -1\nc q d 1\n", {"columns": "1,2,3"}, "dropped 1 row"),
+        ("a r b 0\na r b 1\n" * 150 + "c q d 2\n", {"columns": "1,2,3"}, "column 4 was ignored"),
+        ("head,relation,tail,checked\na,r,b,yes\nc,q,d,no\n", {}, "'checked') was ignored"),
+        ("head,relation,tail,label\na,r,b,0\nc,q,d,0\n", {}, "kept 2 row(s)"),
+        ("head;relation;tail;confidence\na;r;b;0,5\nc;q;d;1e-3\n", {}, "'confidence') was ignored"),
+        (FRAME.assign(score=[0.5, 0.25]).to_parquet(), {}, "'score') was ignored"),
+        ("V1\tV2\tV3\n4\ta\tr\tb\n9\tc\tq\td\n", {}, "row names"),
+        ('head,relation,tail,note\na,r,b,"x\ne,r,f,y"\nc,q,d,\n', {}, "look like rows"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_shapes_that_get_a_note(read, content, options, note):
+    assert read(content, **options) == TWO
+    assert note in read.notes
+
+
+def test_false_rows_stay_where_every_row_is_asked_for():
+    frame = FRAME.assign(label=[1, -1])
+    assert kgc.read_triples(frame).to_numpy().tolist() == TWO[:1]
+    with pytest.warns(UserWarning, match="kept 1 row"):
+        assert kgc.read_triples(frame, keep_duplicates=True).to_numpy().tolist() == TWO
+    assert len(kgc.read_triples(frame, keep_duplicates=True, keep_false=False)) == 1
+
+
+def test_cells_over_several_lines_are_kept_whole(read):
+    rows = [["a", "at", "1 High St\n\nLeeds, LS1, UK"], ["c", "at", "2 Low St\nYork"]]
+    assert read(pd.DataFrame(rows).to_csv(index=False, header=False)) == rows
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_no_damage_to_a_later_stream_reads_short(read, pack):
+    first, second = pack(b"a,r,b\n"), pack(b"c,q,d\n")
+    flipped = [second[:i] + bytes([second[i] ^ 255]) + second[i + 1 :] for i in range(0, 24, 3)]
+    for rest in [*flipped, second[:5], second[:-3], bytes(4) + second, bytes(64) + second]:
+        try:
+            assert read(first + rest) == TWO
+        except kgc.TripleFileError as error:
+            assert "damaged" in error.cause
+
+
+def test_compression_is_told_by_content(read):
+    assert read("a,r,b\nc,q,d\n", "unpacked.csv.gz") == TWO
+    assert read(bz2.compress(b"a,r,b\nc,q,d\n"), "packed.csv.gz") == TWO
+
+
+def test_the_encoding_is_told_by_the_first_accent_however_late(read, monkeypatch):
+    monkeypatch.setattr(text, "_CHUNK", 64)
+    for encoding in ("utf-8", "cp1252"):
+        assert read(("a,r,b\n" * 50 + "é,r,b\n").encode(encoding))[1][0] == "é"
+
+
+def test_a_pipe_is_read():
+    out, into = os.pipe()
+    os.write(into, gzip.compress(FRAME.to_json().encode()))
+    os.close(into)
+    assert kgc.read_triples(f"/dev/fd/{out}").to_numpy().tolist() == TWO
+    os.close(out)
+
+
+def test_names_in_json_and_parquet_stay_text(read):
+    big = "123456789012345678901234567890"
+    content = f'[["007", "NA", 1.0], [{big}, "null", 1.10], [1e5, 7, "2026-01-02"]]'
+    assert read(content) == [
+        ["007", "NA", "1.0"],
+        [big, "null", "1.10"],
+        ["1e5", "7", "2026-01-02"],
+    ]
+    file = io.BytesIO()
+    columns = {"head": [2**62 + 1, None], "relation": [b"NA", b"007"], "tail": [1.0, 2.5]}
+    parquet.write_table(pyarrow.table(columns).slice(0, 1), file)
+    assert read(file.getvalue()) == [[str(2**62 + 1), "NA", "1.0"]]
+
+
+def test_a_gap_in_parquet_leaves_whole_numbers_whole(tmp_path):
+    columns = {"head": [7, None], "relation": ["r", "r"], "tail": [None, 8]}
+    parquet.write_table(pyarrow.table(columns), tmp_path / "questions")
+    rows = read_questions(tmp_path / "questions").to_numpy().tolist()
+    assert rows == [["7", "r", None], [None, "r", "8"]]
+
+
+def test_one_rdf_term_has_one_name(read):
+    string = "<http://www.w3.org/2001/XMLSchema#string>"
+    spellings = ['"a\\"b"', '"\\u0061\\u0022b"', f'"a\\"b"^^{string}', '"c"@en-GB', '"c"@en-gb']
+    tails = [row[2] for row in read("".join(f"<s> <p> {x} .\n" for x in spellings))]
+    assert tails == ['"a\\"b"', '"c"@en-gb']
+
+
+def test_turtle_names_its_anonymous_nodes_the_same_each_time(read):
+    content = 'BASE <x:/>\n<a> <r> [ <q> """two\n\nlines""" ], _:b .\n'
+    rows = [
+        ["_:[1]", "x:/q", '"two\\n\\nlines"'],
+        ["x:/a", "x:/r", "_:[1]"],
+        ["x:/a", "x:/r", "_:b"],
+    ]
+    assert sorted(read(content)) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ("@prefix : <x:> .\n" + ":a :r :b .\n" * 900 + ":c no:q :d .\n", 902, "valid Turtle"),
+        ("<a> <r> <b> .\n" * 300 + "<a> <r> \x00 .\n", 301, "NUL"),
+        ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": \n', 3, "valid JSON"),
+        ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": "q"}\n', None, "empty tail in row 2"),
+        ('{"s": "a", "p": "r", "o": ["b", "d"]}', None, "the tail is a list"),
+        ('[{"source": "a", "target": "b"}]', None, "cannot tell"),
+        ('{"a": {"r": "b"}, "c": {"r": "d"}, "e": {"r": "f"}}', None, "not one table"),
+        (json.dumps({"train": TWO, "test": TWO}), None, "not one table"),
+        ('{"@context": {}, "@graph": [{"@id": "a", "r": "b", "q": "d"}]}', None, "JSON-LD"),
+        ("[" * 9999 + '"a"', None, "too deeply"),
+        (FRAME.assign(tail=[["b"], ["d"]]).to_parquet(), None, "the tail is a list"),
+        (FRAME.to_parquet()[:-20], None, "cut short"),
+        ("<!DOCTYPE html>\n<p>a b c</p>", 1, "web page"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_refusals(read, content, line, cause):
+    with pytest.raises(kgc.TripleFileError, match=cause) as caught:
+        read(content)
+    assert caught.value.line == line
+
+
+def test_json_and_parquet_have_limits_of_their_own(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_LINE", 20)
+    assert read(json.dumps(TWO)) == TWO
+    monkeypatch.setattr(frames, "MAX_JSON", 20)
+    monkeypatch.setattr(text, "MAX_LINES", 1)
+    for content in (json.dumps(TWO), '["a", "r", "b"]\n["c", "q", "d"]', FRAME.to_parquet()):
+        with pytest.raises(kgc.TripleFileError, match="limit"):
+            read(content)
+
+
+def workbook(rows, edits=()):
+    """With pieces of its XML replaced, to make what openpyxl does not write."""
+    book, saved, edited = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(saved)
+    with zipfile.ZipFile(saved) as archive, zipfile.ZipFile(edited, "w") as copy:
+        for name in archive.namelist():
+            xml = archive.read(name).decode().replace("<v></v>", "<v />").replace("<v/>", "<v />")
+            for old, new in edits:
+                xml = xml.replace(old, new)
+            copy.writestr(name, xml)
+    return edited.getvalue()
+
+
+def test_excel_formulas_give_their_stored_values(read):
+    rows = [[*COLUMNS, "note"], [*TWO[0], "=A1"], ["c", "q", "=Z1"], ["=Z2"]]
+    edits = [('"C3"><f>Z1</f><v />', '"C3" t="str"><f>Z1</f><v>d</v>'), ('"A4"', '"A4" t="str"')]
+    assert read(workbook(rows, edits)) == TWO
+    with pytest.raises(kgc.TripleFileError, match="line 3: the tail is a formula"):
+        read(workbook(rows))
+    read(workbook(rows[:3], [("<v />", "<v>0</v>")]))
+    assert "a formula gives 0" in read.notes
+
+
+def test_excel_line_ends_are_no_part_of_a_name(read):
+    rows = [["a_x000D_", "r", "two_x000D_\nlines"], ["c_x0020_", "q", "d"]]
+    assert read(workbook(rows)) == [["a", "r", "two\nlines"], ["c_x0020_", "q", "d"]]
+
+
+def test_a_strict_workbook_is_read(read):
+    edits = [
+        (f"schemas.openxmlformats.org/{part}/2006/", f"purl.oclc.org/ooxml/{part}/")
+        for part in ("spreadsheetml", "officeDocument", "drawingml")
+    ]
+    assert read(workbook(TWO, [*edits, ("<workbook ", '<workbook conformance="strict" ')])) == TWO
