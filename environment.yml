@@ -5,7 +5,6 @@ channels:
 dependencies:
   - python=3.11
   - pytorch-cpu=2.13
-  - chardet>=7.4
   - distributed
   - filelock
   - hypothesis
@@ -34,4 +33,5 @@ dependencies:
   - xopen
   - pip
   - pip:
+      - chardet>=7.8
       - --editable .

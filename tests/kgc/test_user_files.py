@@ -93,11 +93,12 @@ def test_shapes_that_need_no_note(read, content):
         ("subject,predicate,object,negated\na,r,b,\ne,r,f,true\nc,q,d,\n", {}, "dropped 1 row"),
         ("1 a r b\n0 e r f\n1 c q d\n", {"columns": "2,3,4"}, "column 1 marks as false"),
         ("a r b 1\n" * 300 + "e r f -1\nc q d 1\n", {"columns": "1,2,3"}, "dropped 1 row"),
-        ("a r b 0\na r b 1\n" * 150 + "c q d 2\n", {"columns": "1,2,3"}, "column 4 was ignored"),
+        ("a r b 0\na r b 1\n" * 150 + "c q d 2\n", {"columns": "1,2,3"}, "holds '2', was ignored"),
         ("head,relation,tail,checked\na,r,b,yes\nc,q,d,no\n", {}, "'checked') was ignored"),
         ("head,relation,tail,label\na,r,b,0\nc,q,d,0\n", {}, "kept 2 row(s)"),
         ("head;relation;tail;confidence\na;r;b;0,5\nc;q;d;1e-3\n", {}, "'confidence') was ignored"),
         (FRAME.assign(score=[0.5, 0.25]).to_parquet(), {}, "'score') was ignored"),
+        ("head,relation,tail\nstring,string,string\na,r,b\nc,q,d\n", {}, "titles or types"),
         ("V1\tV2\tV3\n4\ta\tr\tb\n9\tc\tq\td\n", {}, "row names"),
         ('head,relation,tail,note\na,r,b,"x\ne,r,f,y"\nc,q,d,\n', {}, "look like rows"),
     ],
@@ -153,15 +154,15 @@ def test_a_pipe_is_read():
 
 def test_names_in_json_and_parquet_stay_text(read):
     big = "123456789012345678901234567890"
-    content = f'[["007", "NA", 1.0], [{big}, "null", 1.10], [1e5, 7, "2026-01-02"]]'
+    content = f'[["007", "NA", 1.0], [{big}, "null", 1.10], [1e5, true, "2026-01-02"]]'
     assert read(content) == [
         ["007", "NA", "1.0"],
         [big, "null", "1.10"],
-        ["1e5", "7", "2026-01-02"],
+        ["1e5", "true", "2026-01-02"],
     ]
     file = io.BytesIO()
-    columns = {"head": [2**62 + 1, None], "relation": [b"NA", b"007"], "tail": [1.0, 2.5]}
-    parquet.write_table(pyarrow.table(columns).slice(0, 1), file)
+    columns = {"head": [2**62 + 1], "relation": [b"NA"], "tail": [1.0], "picture": [b"\xff"]}
+    parquet.write_table(pyarrow.table(columns), file)
     assert read(file.getvalue()) == [[str(2**62 + 1), "NA", "1.0"]]
 
 
@@ -197,6 +198,7 @@ def test_turtle_names_its_anonymous_nodes_the_same_each_time(read):
         ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": \n', 3, "valid JSON"),
         ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": "q"}\n', None, "empty tail in row 2"),
         ('{"s": "a", "p": "r", "o": ["b", "d"]}', None, "the tail is a list"),
+        ('// note\n{"s": "a", "p": "r", "o": "b"}\n', 1, "valid JSON"),
         ('[{"source": "a", "target": "b"}]', None, "cannot tell"),
         ('{"a": {"r": "b"}, "c": {"r": "d"}, "e": {"r": "f"}}', None, "not one table"),
         (json.dumps({"train": TWO, "test": TWO}), None, "not one table"),

@@ -41,7 +41,9 @@ class Collector:
                 f"cannot tell head, relation and tail among the columns {list(table.columns)}. "
                 f"Rename them, or give read_triples {NAME_THEM}"
             )
-        marked = self._extras(_as_text(table.head(layout.SAMPLE)).tolist(), found)
+        top = table.head(layout.SAMPLE).to_numpy(object)
+        sample = [list(map(str, row)) for row in np.where(pd.isna(top), "", top)]
+        marked = self._extras(sample, found)
         codes, values = pd.factorize(_as_text(table.iloc[:, [*found.columns, *marked]]).ravel())
         stripped, names = pd.factorize(np.array([value.strip() for value in values], object))
         ids = stripped[codes].reshape(len(table), -1)
@@ -64,7 +66,7 @@ class Collector:
             raise TripleFileError("no triples", 1)
         found = layout.find(sample, self.columns, header)
         if found.first > 1:
-            self.notes.append(f"skipped {found.first - 1} title line(s) above the header")
+            self.notes.append(f"skipped {found.first - 1} line(s) of titles or types by the header")
         if found.row_names:
             self.notes.append("the first field has no title, and was taken for R's row names")
         marked = self._extras([cells for _, cells in sample[found.first :]], found)

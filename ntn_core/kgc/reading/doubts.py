@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ntn_core.kgc.reading.errors import option
+from ntn_core.kgc.reading.errors import UNUSABLE, option
 from ntn_core.kgc.reading.layout import NUMBER, Layout
 
 _TRUE = {"1", "+1", "1.0", "true", "t", "yes", "y"}
@@ -50,8 +50,10 @@ def false_rows(
     words = {i: names[i].casefold() for i in np.unique(marks) if names[i]}
     against = _TRUE if name == "negated" else _FALSE
     false = np.isin(marks, [i for i, word in words.items() if word in against])
-    if not (_TRUTH.fullmatch(name) and set(words.values()) <= _TRUE | _FALSE):
-        notes.append(f"{title} {_IGNORED}")
+    odd = sorted(set(words.values()) - _TRUE - _FALSE)
+    if odd or not _TRUTH.fullmatch(name):
+        holding = f", which holds {odd[0].lstrip(UNUSABLE)!r}," if odd else ""
+        notes += [] if keep else [f"{title}{holding} {_IGNORED}"]
     elif false.any() and (keep or false.all()):
         notes.append(f"kept {false.sum():,} row(s) that {title} marks as false")
     elif false.any():

@@ -38,7 +38,7 @@ def rows(path: Path, sheet: str | None, notes: list[str]) -> Rows:
         load = partial(openpyxl.load_workbook, read_only=True)
         values, formulas = (load(io.BytesIO(data), data_only=stored) for stored in (True, False))
         sheets = {page.title: (formulas[page.title], page) for page in values.worksheets}
-        yield from _cells(*sheets[_choose(sheets, sheet, notes)], notes)
+        yield from _cells(sheets[_choose(sheets, sheet, notes)], notes)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError) as error:
         raise TripleFileError(f"the workbook is cut short or damaged ({error})") from None
 
@@ -61,7 +61,7 @@ def _choose(sheets: dict[str, Any], sheet: str | None, notes: list[str]) -> str:
     filled = [
         name
         for name, pages in sheets.items()
-        if any(sum(map(bool, cells)) >= 3 for _, cells in islice(_cells(*pages, []), SAMPLE))
+        if any(sum(map(bool, cells)) >= 3 for _, cells in islice(_cells(pages, []), SAMPLE))
     ]
     if len(filled) > 1:
         raise TripleFileError(
@@ -72,9 +72,10 @@ def _choose(sheets: dict[str, Any], sheet: str | None, notes: list[str]) -> str:
     return (filled or list(sheets))[0]
 
 
-def _cells(formulas: Any, values: Any, notes: list[str]) -> Rows:
-    """The sheet of stored `values` is parsed only as far as the last formula."""
-    for page in (formulas, values):
+def _cells(pages: tuple[Any, Any], notes: list[str]) -> Rows:
+    """From two views of a sheet. That of stored values is parsed only up to the last formula."""
+    formulas, values = pages
+    for page in pages:
         page.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
     stored = enumerate(values.iter_rows(), 1)
     for number, row in enumerate(formulas.iter_rows(), 1):

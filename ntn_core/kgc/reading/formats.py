@@ -35,9 +35,9 @@ def of(path: Path, skip: int, delimited: bool) -> str:
             raise TripleFileError(f"this is {what}", 1)
     # The punctuation that tells formats apart is ASCII, in whatever encoding.
     lines = [x.decode("ascii", "ignore").strip() for x in start.replace(b"\0", b"").splitlines()]
-    content = [line for line in lines[skip:] if line and not line.startswith("#")]
+    content = [line for line in lines[skip:] if line and not line.startswith(("#", "//"))]
     first, suffixes = "".join(content[:1]), {suffix.lower() for suffix in path.suffixes}
-    if suffixes & {".json", ".jsonl", ".ndjson"} and first.startswith(("[", "{")):
+    if suffixes & {".json", ".jsonl", ".ndjson"} and any(x[0] in "[{" for x in content[:4]):
         return "json"
     if delimited:
         return "text"

@@ -34,8 +34,13 @@ def from_json(lines: Lines, skipped: int) -> pd.DataFrame:
     except RecursionError:
         raise TripleFileError("the JSON is nested too deeply") from None
     table = _table(values[0] if len(values) == 1 else values)
-    table = table.map(lambda cell: _NESTED if isinstance(cell, list | dict) else cell)
-    return table.set_axis(range(1, len(table) + 1))
+    return table.map(_name).set_axis(range(1, len(table) + 1))
+
+
+def _name(cell: Any) -> Any:
+    if isinstance(cell, bool):
+        return json.dumps(cell)
+    return _NESTED if isinstance(cell, list | dict) else cell
 
 
 def _table(value: Any) -> pd.DataFrame:

@@ -22,9 +22,9 @@ _RELATIONS = [  # A name from the first group wins over one from the second.
     ("relation", "predicate", "relationship", "rel", "pred", "relationtype", "edgetype"),
     ("property", "edge", "type", "label", "verb", "link", "interaction", "r", "p"),
 ]
-_TYPE = r"(?i:str(?:ing)?|text|token|int(?:eger)?(?:32|64)?|long|float|double|uri|iri|id)"
-_TYPED = re.compile(
-    rf"^\w+(?=:(?:START_ID|END_ID|TYPE)\b)|(?<=_ID)\(.*\)$|(?<=\w) ?[:(\[] ?{_TYPE}[)\]]?$"
+_TYPE = r"(?i:str(?:ing)?|text|token|int(?:eger)?(?:32|64)?|long|float|double|date|uri|iri|id)"
+_TYPED = re.compile(  # What Neo4j puts round a role, and a type after a title.
+    rf"^\w+(?=:(?:START_ID|END_ID|TYPE)\b)|(?<=_ID)\(.*\)$|(?<=\w) ?[:(\[] ?{_TYPE}[)\[\]]*$"
 )
 _PLACEHOLDER = re.compile(r"(?:v|x|col|column|field|var|unnamed)\d+")  # R's and Excel's.
 NAME_THEM = option("columns", "1,2,3") + ", giving head, relation and tail by name or number"
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 
 def _word(cell: str) -> str:
     """Head_Entity, `# subject`, :START_ID(Boat) and tail_id:token reduce to their first word."""
-    word = re.sub(r"[\W_]+", "", _TYPED.sub("", cell).casefold())
+    word = re.sub(r"[\W_]+", "", _TYPED.sub("", cell[:200]).casefold())
     return (
         re.sub(r"(?<=...)(?:entity|node|id|name|label|uri|iri)$", "", word).removesuffix("s")
         or word
@@ -125,7 +125,9 @@ def find(sample: list[Row], columns: Columns, header: bool | None) -> Layout:
             f"{option('header', True)} or {option('header', False)}",
             line,
         )
-    return Layout(at + 1, tuple(places[0] for places in found), width, cells, 0, row_names)
+    below = sample[at + 1][1] if sample[at + 1 :] else [""]
+    first = at + 2 if all(re.fullmatch(_TYPE, cell) for cell in below) else at + 1
+    return Layout(first, tuple(places[0] for places in found), width, cells, 0, row_names)
 
 
 def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
