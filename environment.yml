@@ -20,6 +20,8 @@ dependencies:
   - papermill
   - pooch
   - psutil
+  - pyarrow
+  - pyoxigraph
   - pytest
   - pytest-xdist
   - pyyaml
@@ -31,4 +33,5 @@ dependencies:
   - xopen
   - pip
   - pip:
+      - chardet>=7.8
       - --editable .
