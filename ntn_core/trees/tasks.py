@@ -1,0 +1,89 @@
+"""The treebanks by name, and a run on one: from settings to a record's numbers."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import torch
+
+from ntn_core.files import EXAMPLES
+from ntn_core.runs import Result, Source, Task, Training
+from ntn_core.training import columns, layer_factory, own_layer
+from ntn_core.trees import sentiment
+from ntn_core.trees.data import load_sst
+from ntn_core.trees.model import Model, Settings, load
+from ntn_core.trees.reading import Tree, parse
+from ntn_core.trees.training import fit
+
+MODELS = {  # Named as in Table 7, where 2 is the paper's best rank.
+    "RNN": Settings("nn"),
+    "RNTN": Settings("ntn"),
+    "RNTN-SMD (m=2)": Settings("smd", m=2),
+    "RNTN-Diag": Settings("diag"),
+    "RNTN-Comp": Settings("comp"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Treebank:
+    train: list[Tree]
+    valid: list[Tree]
+    test: list[Tree]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr([self.train, self.valid, self.test]).encode()).hexdigest()[:16]
+
+
+def _sst() -> Treebank:
+    return Treebank(*map(load_sst, ("train", "valid", "test")))
+
+
+SST = Source("sst", "38b86af9c26fa071", 8544, _sst, "the Stanford Sentiment Treebank")
+
+
+@cache
+def generated() -> Source:
+    """The example file, which needs no download, with its labels on the treebank's scale."""
+    scale = {"bad": "1", "neutral": "2", "good": "3"}
+    text = (EXAMPLES / "opinions.txt").read_text("utf-8")
+    bank = parse(re.sub(r"(?<=\()\w+", lambda label: scale[label[0]], text))
+    splits = Treebank(bank[:200], bank[200:240], bank[240:])
+    return Source.of("opinions", splits, "generated opinions")
+
+
+def _fit(settings: Settings, bank: Treebank) -> Model:
+    return fit(bank.train, **vars(settings), valid=bank.valid, progress=False)
+
+
+def _sentiment(settings: Settings, bank: Treebank) -> Result:
+    model = _fit(settings, bank)
+    metrics, on_valid = sentiment.scores(model, bank.test), sentiment.scores(model, bank.valid)
+    metrics |= {f"valid_{name}": on_valid[name] for name in sentiment.ACCURACIES}
+    metrics["valid"] = sum(on_valid[name] for name in sentiment.ACCURACIES) / 4
+    metrics["word_parameters"] = model.vectors.numel()
+    metrics["parameters"] = sum(p.numel() for p in model.parameters()) - model.vectors.numel()
+    examples = {}
+    for name, tree in sentiment.examples(bank.test).items():
+        answers = model.probabilities(model.encode(tree)).argmax(1)
+        examples[name] = {"tree": str(tree), "predicted": [int(model.labels[i]) for i in answers]}
+    return Result(metrics, {"curve": columns(model.history), "examples": examples})
+
+
+def _seconds(settings: Settings, size: int) -> float:
+    with torch.device("meta"):
+        layer = layer_factory(settings.model, settings.m)(settings.dimension, 1)
+    weights = sum(p.numel() for p in layer.parameters()) * layer.width
+    return min(settings.epochs, 8) * max(size, 2500) * (5e-4 + 8e-9 * weights)
+
+
+_METRICS = (
+    *(f"{split}{name}" for split in ("", "valid_") for name in sentiment.ACCURACIES),
+    *(f"{name}{kind}" for kind in ("", "_count") for name in sentiment.SUBSETS),
+    "valid", "parameters", "word_parameters",
+)  # fmt: skip
+SENTIMENT = Task(
+    "sentiment", 1, _sentiment, _seconds, settings=Settings, metrics=_METRICS,
+    training=Training(_fit, lambda path, settings: load(path, own_layer(settings.model))),
+)  # fmt: skip
