@@ -12,6 +12,7 @@ from ntn_core.checks import one_of
 
 _GRAPHS = "https://github.com/DeepGraphLearning/KnowledgeGraphEmbedding/raw/master/data"
 _LOGIC = "https://raw.githubusercontent.com/tkhrshhr/rntn/9e8a5b4808dd773098d7114c61b8f2751b2f6269"
+_BOWMAN = "https://raw.githubusercontent.com/yikangshen/Ordered-Memory"
 _SST = "https://raw.githubusercontent.com/Conchylicultor/SentimentAnalysis"
 URLS = {
     "wn18": f"{_GRAPHS}/wn18",
@@ -19,6 +20,7 @@ URLS = {
     "wn18rr": f"{_GRAPHS}/wn18rr",
     "fb15k-237": f"{_GRAPHS}/FB15k-237",
     "logic": f"{_LOGIC}/data/6_4",
+    "bowman": f"{_BOWMAN}/2a0d3a22fb70216993a7faf25de3515f42e10431/data/propositionallogic",
     "sst": f"{_SST}/5495e0ea028c0a5df53e034667169033fd1b1c02/trees",
     "imdb": "https://ai.stanford.edu/~amaas/data/sentiment",
 }

@@ -100,10 +100,14 @@ def options_in(about: Mapping[str, Any], layer: type | None, package: str) -> di
     options = about["settings"]
     if not about["own_layer"]:
         return options
+    return options | {"model": own_class(layer, options["model"], package)}
+
+
+def own_class(layer: type | None, name: str, package: str) -> type:
+    """A file holds only the `name` of a user's layer, so its class must be given."""
     if layer is None:
-        call = f"{package}.load(path, layer={options['model']})"
-        raise ValueError(f"it uses your own layer: call {call}")
-    return options | {"model": layer}
+        raise ValueError(f"it uses your own layer: call {package}.load(path, layer={name})")
+    return layer
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:

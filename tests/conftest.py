@@ -105,3 +105,8 @@ def released():
 def pytest_make_parametrize_id(val, argname):
     """Keep bytes out of test ids: gzip's and zip's hold the time, and workers must agree on ids."""
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.fixture(scope="session")
+def unrestricted():
+    return logic.generate(3000, unrestricted=True)

@@ -4,8 +4,9 @@ Every layer is computed from up to three projections, each one matrix product:
 
     left = x1 [V1 | W or S]      right = x2 [V2 | T]      joint = (x1 ⊙ x2) w
 
-`and`, `or` and the comparison each have these three blocks of weights. A batch's nodes are
-sorted into stages by tree level and layer. A leaf that recurs in a batch is projected once.
+`and`, `or`, the comparison and `not` each have these three blocks of weights; those of `not` are
+empty unless it is learned. A batch's nodes are sorted into stages by tree level and layer. A leaf
+that recurs in a batch is projected once.
 
 The two variants of `logic.as_coded` both run as low-rank layers. `dealt` changes which slices
 a comparison's outputs take. With `summands`, S is the sum of that many weights and T is fixed.
@@ -49,9 +50,9 @@ from ntn_core.compiled.simd import (
     tanh,
 )
 
-# Blocks of the flat weights: 3 * layer + projection, then the three biases, then these.
-BIAS, LEAVES, CLASSIFIER, CLASSIFIER_BIAS = 9, 12, 13, 14
-JOINT, COMPARISON, CLASSES = 2, 2, 7
+# Blocks of the flat weights: 3 * layer + projection, then the four biases, then these.
+BIAS, LEAVES, CLASSIFIER, CLASSIFIER_BIAS = 12, 16, 17, 18
+JOINT, COMPARISON, LAYERS, CLASSES = 2, 2, 4, 7
 
 
 class Shape(NamedTuple):
@@ -99,7 +100,7 @@ class Trainer:
         capacity = int(np.sort(np.diff(pairs.start))[-batch_size:].sum())
         self.shape = Shape(
             kind, n, m, k, len(model.leaves), padded(max(n, k)) + LANES,
-            capacity, 3 * (int(pairs.level.max()) + 1), variant == "smd_as_coded",
+            capacity, LAYERS * (int(pairs.level.max()) + 1), variant == "smd_as_coded",
         )  # fmt: skip
         self.widths = np.diff(self.packing.offsets)[:BIAS] // n
         rows = np.where(np.arange(BIAS) // 3 == COMPARISON, min(batch_size, capacity), capacity)
@@ -110,7 +111,9 @@ class Trainer:
 
     def epoch(self, order: np.ndarray) -> float:
         """One pass over the pairs in `order`. Returns the mean loss."""
-        pairs = self.pairs
+        pairs, firsts = self.pairs, np.arange(0, len(order), self.batch_size)
+        if np.add.reduceat(np.diff(pairs.start)[order], firsts).max() > self.shape.capacity:
+            raise ValueError("a batch repeats pairs, and outgrows the kernel's buffers")
         with denormals_flushed():
             total = _epoch(
                 self.shape, self.packing.offsets, self.widths, self.origins,
@@ -129,13 +132,14 @@ class Trainer:
 
 def _by_input(compose: Tensor, compare: Tensor) -> list[Tensor]:
     """Each W[i, j, a] as rows of i, ordered by a and then j."""
-    return [pad(W.permute(2, 1, 0)) for W in (*compose, compare)]
+    return [pad(W.permute(2, 1, 0)) for W in (*compose[:2], compare, *compose[2:])]
 
 
 def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
     """Each projection becomes a matrix with one row per input number and k columns per term."""
     blocks, biases = [], []
-    for prefix, group in (("compose.", 0), ("compose.", 1), ("compare.", ...)):
+    layers = [("compose.", 0), ("compose.", 1), ("compare.", ...), ("compose.", 2)]
+    for prefix, group in layers[: len(weights["compose.b"]) + 1]:
         own = {name[len(prefix) :]: w[group] for name, w in weights.items() if prefix in name}
         left, right = ([V.T] for V in own["V"].chunk(2, -1))
         if kind == DENSE:
@@ -146,6 +150,9 @@ def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
         joint = own["w"].T if "w" in own else left[0][:, :0]
         blocks += [torch.cat(left, 1), torch.cat(right, 1), joint]
         biases.append(own["b"])
+    if len(biases) < LAYERS:
+        blocks += [blocks[0][:, :0]] * 3
+        biases.append(biases[0][:0])
     rest = [weights["leaves"], weights["classify.weight"], weights["classify.bias"]]
     return [pad(block) for block in blocks + biases + rest]
 
@@ -179,13 +186,13 @@ def _epoch(
             bounds[i] = 0
         for i in range(begin, end):
             for node in range(start[order[i]], start[order[i] + 1]):
-                bounds[3 * level[node] + layer[node] + 2] += 1
+                bounds[LAYERS * level[node] + layer[node] + 2] += 1
         for i in range(2, len(bounds)):
             bounds[i] += bounds[i - 1]
         for i in range(begin, end):
             pair, here = order[i], 0
             for node in range(start[pair], start[pair + 1]):
-                stage = 3 * level[node] + layer[node]
+                stage = LAYERS * level[node] + layer[node]
                 here = place[node - start[pair]] = bounds[stage + 1]
                 bounds[stage + 1] += 1
                 for side in range(2):
@@ -205,7 +212,7 @@ def _epoch(
         for stage in range(s.stages):
             if bounds[stage] == bounds[stage + 1]:
                 continue
-            base, k = 3 * (stage % 3), s.k if stage % 3 == COMPARISON else n
+            base, k = 3 * (stage % LAYERS), s.k if stage % LAYERS == COMPARISON else n
             for part in range(3 if s.kind >= DIAGONAL else 2):
                 block = base + part
                 x, width, low = X + block * s.capacity * stride, widths[block], used[block]
@@ -230,18 +237,18 @@ def _epoch(
                 W = weights + offsets[block]
                 product(P + at, width, x + low * stride, stride, 1, W, width, count, width, n, 0)
                 clear(dP + at, count * width)
-            dealt = end - begin if s.dealt and stage % 3 == COMPARISON else 0
+            dealt = end - begin if s.dealt and stage % LAYERS == COMPARISON else 0
             for node in range(bounds[stage], bounds[stage + 1]):
                 _combine(
                     s, k, dealt, node - bounds[stage],
-                    H + (s.leaves + node) * stride, weights + offsets[BIAS + stage % 3],
+                    H + (s.leaves + node) * stride, weights + offsets[BIAS + stage % LAYERS],
                     P + (origins[base] + row_of[node, 0] * widths[base]),
                     P + (origins[base + 1] + row_of[node, 1] * widths[base + 1]),
                     P + (origins[base + 2] + row_of[node, 2] * widths[base + 2]),
                     H + child[node, 1] * stride,
                 )  # fmt: skip
 
-        top, count = bounds[s.stages - 1], end - begin  # The last stage is the comparisons.
+        top, count = bounds[s.stages - LAYERS + COMPARISON], end - begin
         features, width = H + (s.leaves + top) * stride, _padded(s.k)
         W = weights + offsets[CLASSIFIER]
         for i in range(count):
@@ -257,8 +264,8 @@ def _epoch(
         for stage in range(s.stages - 1, -1, -1):
             if bounds[stage] == bounds[stage + 1]:
                 continue
-            base, k = 3 * (stage % 3), s.k if stage % 3 == COMPARISON else n
-            dealt = end - begin if s.dealt and stage % 3 == COMPARISON else 0
+            base, k = 3 * (stage % LAYERS), s.k if stage % LAYERS == COMPARISON else n
+            dealt = end - begin if s.dealt and stage % LAYERS == COMPARISON else 0
             for node in range(bounds[stage], bounds[stage + 1]):
                 here, other = (s.leaves + node) * stride, child[node, 1] * stride
                 left = origins[base] + row_of[node, 0] * widths[base]
@@ -266,7 +273,7 @@ def _epoch(
                 joint = origins[base + 2] + row_of[node, 2] * widths[base + 2]
                 _combine_backward(
                     s, k, dealt, node - bounds[stage],
-                    H + here, dH + here, gradient + offsets[BIAS + stage % 3],
+                    H + here, dH + here, gradient + offsets[BIAS + stage % LAYERS],
                     P + left, dP + left, P + right, dP + right, dP + joint, H + other, dH + other,
                 )  # fmt: skip
             for part in range(3 if s.kind >= DIAGONAL else 2):
@@ -419,6 +426,8 @@ def _step_summands(
     weights, gradient = address(state[0]), address(state[1])
     W, held = address(summands), summands.shape[1]
     for left in range(0, BIAS, 3):
+        if widths[left] == 0:
+            continue
         k = s.k if left // 3 == COMPARISON else s.n
         size = _padded(k)
         for a in range(s.n):

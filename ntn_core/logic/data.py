@@ -3,7 +3,10 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from ntn_core import datasets
 from ntn_core.checks import one_of, whole
@@ -21,6 +24,7 @@ from ntn_core.logic.pairs import Corpus, Example, Pairs
 TRAIN_SIZES, TEST_SIZES = range(5), range(13)
 VARIABLES = tuple(f"p{i}" for i in range(1, 7))
 _LEAF_CHANCE = (0.3, 0.5, 0.5)  # By depth. Gives sizes spread much like the authors'.
+_NOT_CHANCE = 1 / 3  # Of a compound part of an unrestricted formula.
 _Drawn = tuple[Formula, int, int]  # With its truth table and its number of operators.
 
 
@@ -44,24 +48,43 @@ def _examples(content: bytes, name: str) -> list[Example]:
     return examples
 
 
-def load_corpus() -> Corpus:
-    """The pairs behind the paper's Tables 7 and 8, with their labels as given."""
+def load_corpus(name: str = "paper", trained_on: int | None = None) -> Corpus:
+    """Published pairs, with their labels as given.
+
+    Args:
+        name: "paper" for the normal forms behind Tables 7 and 8. "bowman" for the pairs of Bowman
+            et al. 2015, where `not` stands anywhere and is learned. Those come with no validation
+            file, so every tenth training pair is held out.
+        trained_on: The most operators in a training or validation pair. By default all that
+            there are: 4 in "paper" and 6 in "bowman".
+    """
+    bowman = one_of("corpus", name, ("paper", "bowman")) == "bowman"
+    folder, variables, most = ("bowman", "abcdef", 6) if bowman else ("logic", "012345", 4)
+    if trained_on is not None and whole("trained_on", trained_on, 0) > most:
+        raise ValueError(f"{name!r} has training pairs of up to {most} operators, not {trained_on}")
 
     def read(split: str, sizes: Iterable[int]) -> Pairs:
-        names = [f"{split}{size}" for size in sizes]
-        examples = (e for name in names for e in _examples(datasets.read("logic", name), name))
-        return Pairs.encode(examples, "012345")
+        files = [f"{split}{size}" for size in sizes]
+        examples = (e for file in files for e in _examples(datasets.read(folder, file), file))
+        return Pairs.encode(examples, variables, learned_not=bowman)
 
-    tests = {size: read("test", [size]) for size in TEST_SIZES}
-    return Corpus(read("train", TRAIN_SIZES), read("dev", TRAIN_SIZES), tests)
+    short = range(1 + (most if trained_on is None else trained_on))
+    train, tests = read("train", short), {size: read("test", [size]) for size in TEST_SIZES}
+    if not bowman:
+        return Corpus(train, read("dev", short), tests)
+    held_out = np.arange(len(train)) % 10 == 9
+    return Corpus(train[~held_out], train[held_out], tests)
 
 
-def generate_examples(draws: int, seed: int = 0) -> dict[str, list[Example]]:
+def generate_examples(
+    draws: int, seed: int = 0, unrestricted: bool = False
+) -> dict[str, list[Example]]:
     """Draw pairs as in section 6.2. Returns the splits train, valid and test0 to test12.
 
     A pair uses four of the variables p1 to p6. Repeats are dropped, and so are contradictions
     and tautologies, for which Table 5's rows overlap. Each size is split 70/15/15, and only
-    sizes up to four are kept for training and validation.
+    sizes up to four are kept for training and validation. Formulas are in normal form, unless
+    they are `unrestricted`: then the connectives mix freely and `not` stands anywhere.
     """
     rng = random.Random(whole("seed", seed, 0))
     tables, everything = truth_tables(VARIABLES)
@@ -69,10 +92,11 @@ def generate_examples(draws: int, seed: int = 0) -> dict[str, list[Example]]:
         ((name, bits, 0), (Not(name), everything ^ bits, 1))
         for name, bits in zip(VARIABLES, tables, strict=True)
     ]
+    draw = partial(_any_form, rng, everything) if unrestricted else partial(_normal_form, rng)
     by_size: dict[int, dict[Example, None]] = defaultdict(dict)
     for _ in range(whole("draws", draws)):
         chosen = [literal for both in rng.sample(literals, 4) for literal in both]
-        (left, a, i), (right, b, j) = _normal_form(rng, chosen), _normal_form(rng, chosen)
+        (left, a, i), (right, b, j) = draw(chosen), draw(chosen)
         if 0 < a < everything and 0 < b < everything:
             size = min(max(i, j), TEST_SIZES[-1])
             by_size[size][Example(set_relation(a, b, everything), left, right)] = None
@@ -88,9 +112,10 @@ def generate_examples(draws: int, seed: int = 0) -> dict[str, list[Example]]:
     return splits
 
 
-def generate(draws: int = 500_000, seed: int = 0) -> Corpus:
-    """`generate_examples`, ready for `fit`."""
-    splits = {k: Pairs.encode(v, VARIABLES) for k, v in generate_examples(draws, seed).items()}
+def generate(draws: int = 500_000, seed: int = 0, unrestricted: bool = False) -> Corpus:
+    """`generate_examples`, ready for `fit`. Where they are `unrestricted`, `not` is learned."""
+    examples = generate_examples(draws, seed, unrestricted)
+    splits = {name: Pairs.encode(own, VARIABLES, unrestricted) for name, own in examples.items()}
     tests = {size: splits[f"test{size}"] for size in TEST_SIZES}
     return Corpus(splits["train"], splits["valid"], tests)
 
@@ -108,3 +133,17 @@ def _normal_form(rng: random.Random, literals: Sequence[_Drawn]) -> _Drawn:
         return Binary(connective, left, right), a & b if connective == "and" else a | b, i + j + 1
 
     return grow(0, False)
+
+
+def _any_form(
+    rng: random.Random, everything: int, literals: Sequence[_Drawn], depth: int = 0
+) -> _Drawn:
+    """Any formula at most three binary connectives deep."""
+    if depth == 3 or rng.random() < _LEAF_CHANCE[depth]:
+        return rng.choice(literals)
+    (left, a, i), (right, b, j) = (_any_form(rng, everything, literals, depth + 1) for _ in "lr")
+    connective = rng.choice(["and", "or"])
+    formula, table = Binary(connective, left, right), a & b if connective == "and" else a | b
+    if rng.random() < _NOT_CHANCE:
+        return Not(formula), everything ^ table, i + j + 2
+    return formula, table, i + j + 1

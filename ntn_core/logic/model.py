@@ -12,7 +12,7 @@ from ntn_core.levels import by_level
 from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.formulas import RELATIONS, Formula, as_formula
 from ntn_core.logic.pairs import COMPARE, Example, Pairs
-from ntn_core.storage import File, Format, restore, weights_of
+from ntn_core.storage import File, Format, own_class, restore, weights_of
 from ntn_core.training import LayerFactory, layer_factory, takes_rank
 
 FORMAT = Format("ntn-core logic model", 1)
@@ -20,19 +20,29 @@ BUILT_IN = LAYERS | AS_CODED
 
 
 class Model(nn.Module):
-    """A recursive network over pairs of formulas, built from any pair layer."""
+    """A recursive network over pairs of formulas, built from any pair layer.
+
+    The paper gives each negated variable a vector. With `learned_not`, `not` has a set of the
+    layer's weights instead, as `and` and `or` do, and its operand is both of the layer's inputs.
+    """
 
     def __init__(
-        self, layer: LayerFactory, variables: Sequence[str], n: int = 25, k: int = 75
+        self,
+        layer: LayerFactory,
+        variables: Sequence[str],
+        n: int = 25,
+        k: int = 75,
+        learned_not: bool = False,
     ) -> None:
         super().__init__()
-        self.variables = tuple(variables)
+        self.variables, self.learned_not = tuple(variables), learned_not
+        connectives, signs = (3, 1) if learned_not else (2, 2)
         self.history: list[dict[str, float]] = []  # One row per epoch of training.
         self.scoring_batch = 512  # Pairs that `classes` compares at once.
         compare = layer(n, k)
-        self.compose = layer(n, compare.width, groups=2)  # `and` and `or`
+        self.compose = layer(n, compare.width, groups=connectives)  # `and`, `or`, `not`
         self.compare = compare
-        self.leaves = nn.Parameter(torch.empty(2 * len(variables), compare.width))
+        self.leaves = nn.Parameter(torch.empty(signs * len(variables), compare.width))
         self.classify = nn.Linear(k, len(RELATIONS))
         nn.init.uniform_(self.leaves, -0.01, 0.01)
         nn.init.uniform_(self.classify.weight, -0.05, 0.05)
@@ -46,14 +56,16 @@ class Model(nn.Module):
         """The vectors of the left and of the right formulas. Each tree level is one batch."""
         if pairs.variables != self.variables:
             raise ValueError(f"the model knows variables {self.variables}, not {pairs.variables}")
+        if pairs.learned_not != self.learned_not:
+            raise ValueError(f"this model needs pairs encoded with learned_not={self.learned_not}")
         leaves, inner = len(self.leaves), pairs.layer != COMPARE
         offset = np.repeat(pairs.start[:-1], np.diff(pairs.start))[:, None]
         row = np.concatenate([np.arange(leaves), leaves + np.cumsum(inner) - 1])
         children = row[pairs.children + offset * (pairs.children >= leaves)]
-        stage = 2 * pairs.level + pairs.layer  # So that a stage has one connective.
+        stage = 3 * pairs.level + np.minimum(pairs.layer, 2)  # A stage has one connective.
         values = by_level(
             self.leaves, children[inner], stage[inner],
-            lambda x1, x2, number: torch.tanh(self.compose(x1, x2, number % 2)),
+            lambda x1, x2, number: torch.tanh(self.compose(x1, x2, number % 3)),
         )  # fmt: skip
         left, right = torch.as_tensor(children[~inner].T, device=values.device)
         return values.index_select(0, left), values.index_select(0, right)
@@ -83,7 +95,8 @@ class Model(nn.Module):
 
     def predict(self, left: Formula, right: Formula) -> str:
         """The model's answer for two formulas over its variables: one of = < > ^ | v #."""
-        pairs = Pairs.encode([Example("#", as_formula(left), as_formula(right))], self.variables)
+        example = Example("#", as_formula(left), as_formula(right))
+        pairs = Pairs.encode([example], self.variables, self.learned_not)
         return RELATIONS[self.classes(pairs)[0]]
 
     def save(self, path: File) -> None:
@@ -96,6 +109,7 @@ class Model(nn.Module):
             "k": self.compare.k,
             "m": getattr(self.compare, "m", None) if takes_rank(kind) else None,
             "variables": self.variables,
+            "learned_not": self.learned_not,
             "scoring_batch": self.scoring_batch,
             "history": self.history,
         }
@@ -105,11 +119,11 @@ class Model(nn.Module):
 def load(path: File, layer: type[PairLayer] | None = None) -> Model:
     """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
     with FORMAT.read(path) as (about, tensors):
-        kind = layer if about["own_layer"] else BUILT_IN[about["layer"]]
-        if kind is None:
-            call = f"logic.load(path, layer={about['layer']})"
-            raise ValueError(f"it uses your own layer: call {call}")
-        factory = layer_factory(kind, about["m"])
-        model = restore(lambda: Model(factory, about["variables"], about["n"], about["k"]), tensors)
+        if about["own_layer"]:
+            kind = own_class(layer, about["layer"], "logic")
+        else:
+            kind = BUILT_IN[about["layer"]]
+        shape = [about[name] for name in ("variables", "n", "k", "learned_not")]
+        model = restore(lambda: Model(layer_factory(kind, about["m"]), *shape), tensors)
         model.scoring_batch, model.history = about["scoring_batch"], about["history"]
     return model

@@ -11,8 +11,9 @@ import numpy as np
 from ntn_core.checks import indices, one_of
 from ntn_core.logic.formulas import RELATIONS, Formula, Not, relation
 
-AND, OR, COMPARE = range(3)
+AND, OR, COMPARE, NOT = range(4)
 MAX_LEVELS = 100_000  # The kernel keeps a table with a row for each.
+_Place = tuple[int, int]  # A subformula's number as a child, and the level above it.
 
 
 class Example(NamedTuple):
@@ -29,55 +30,64 @@ class Pairs:
 
     A child below `2 * len(variables)` is a leaf: 2v for variable v and 2v + 1 for its negation.
     Larger numbers go on to count the pair's own nodes.
+
+    With `learned_not`, leaf v is variable v, and `not` is a node with its operand as both children.
     """
 
     variables: tuple[str, ...]
     labels: np.ndarray  # (pairs,), indices into RELATIONS
     sound: np.ndarray  # (pairs,), whether the label agrees with Table 5
     start: np.ndarray  # (pairs + 1,)
-    layer: np.ndarray  # (nodes,), AND, OR or COMPARE
+    layer: np.ndarray  # (nodes,), AND, OR, COMPARE or NOT
     level: np.ndarray  # (nodes,), 0 above two leaves; all comparisons share the top level
     children: np.ndarray  # (nodes, 2)
+    learned_not: bool = False
 
     @classmethod
-    def encode(cls, examples: Iterable[Example], variables: Sequence[str]) -> "Pairs":
-        """Only leaves have negated embeddings, so De Morgan's laws move each `not` down to them."""
-        index = {name: 2 * i for i, name in enumerate(variables)}
+    def encode(
+        cls, examples: Iterable[Example], variables: Sequence[str], learned_not: bool = False
+    ) -> "Pairs":
+        """Unless `not` is learned, De Morgan's laws move each one down to the leaves."""
+        signs = 1 if learned_not else 2
+        index = {name: signs * i for i, name in enumerate(variables)}
         nodes: list[tuple[int, int, int, int]] = []
         start, labels, sound = [0], [], []
 
-        def join(layer: int, left: Formula, right: Formula, negated: bool) -> tuple[int, int]:
-            (a, level_a), (b, level_b) = visit(left, negated), visit(right, negated)
-            nodes.append((layer, max(level_a, level_b), a, b))
-            return 2 * len(index) + len(nodes) - 1 - start[-1], max(level_a, level_b) + 1
+        def join(layer: int, left: _Place, right: _Place) -> _Place:
+            level = max(left[1], right[1])
+            nodes.append((layer, level, left[0], right[0]))
+            return signs * len(index) + len(nodes) - 1 - start[-1], level + 1
 
-        def visit(formula: Formula, negated: bool) -> tuple[int, int]:
+        def visit(formula: Formula, negated: bool = False) -> _Place:
             if isinstance(formula, str):
                 return index[one_of("variable", formula, index)] + negated, 0
+            if isinstance(formula, Not) and learned_not:
+                operand = visit(formula.operand)
+                return join(NOT, operand, operand)
             if isinstance(formula, Not):
                 return visit(formula.operand, not negated)
             layer = AND if (formula.connective == "and") != negated else OR
-            return join(layer, formula.left, formula.right, negated)
+            return join(layer, visit(formula.left, negated), visit(formula.right, negated))
 
         for label, left, right in examples:
             labels.append(RELATIONS.index(one_of("label", label, RELATIONS)))
             sound.append(label == relation(left, right))
-            join(COMPARE, left, right, False)
+            join(COMPARE, visit(left), visit(right))
             start.append(len(nodes))
         table = np.array(nodes, np.int32).reshape(-1, 4)
         layer, level = table[:, 0].copy(), table[:, 1].copy()
         level[layer == COMPARE] = level.max(initial=0)
         return cls(
             tuple(variables), np.array(labels, np.int64), np.array(sound, bool),
-            np.array(start, np.int64), layer, level, table[:, 2:].copy(),
+            np.array(start, np.int64), layer, level, table[:, 2:].copy(), learned_not,
         )  # fmt: skip
 
     def check(self) -> None:
         """Refuse arrays that are not trees as `encode` lays them out."""
-        nodes, leaves = len(self.layer), 2 * len(self.variables)
+        nodes, leaves = len(self.layer), len(self.variables) * (1 if self.learned_not else 2)
         indices("the pairs' labels", self.labels, len(RELATIONS))
         indices("the pairs' start", self.start, nodes + 1)
-        indices("the pairs' layer", self.layer, COMPARE + 1)
+        indices("the pairs' layer", self.layer, 1 + (NOT if self.learned_not else COMPARE))
         indices("the pairs' level", self.level, MAX_LEVELS)
         sizes: np.ndarray = np.diff(self.start.astype(np.int64))
         shapes = self.labels.shape, self.layer.shape, self.level.shape, self.children.shape
@@ -105,7 +115,7 @@ class Pairs:
         nodes = np.repeat(first - start[:-1], last - first) + np.arange(start[-1])
         return Pairs(
             self.variables, self.labels[rows], self.sound[rows],
-            start, self.layer[nodes], self.level[nodes], self.children[nodes],
+            start, self.layer[nodes], self.level[nodes], self.children[nodes], self.learned_not,
         )  # fmt: skip
 
 

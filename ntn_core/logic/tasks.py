@@ -19,6 +19,12 @@ from ntn_core.runs import NoSettings, Result, Source, Task, Training
 from ntn_core.training import choose_backend, columns, own_layer
 
 AUTHORS = Source("logic", "6805b1c8f3e980ca", 62_589, load_corpus, "the authors' logic pairs")
+BOWMAN = {  # By the most operators in a training pair.
+    most: Source(
+        f"bowman{most}", digest, size, partial(load_corpus, "bowman", most), "Bowman's pairs"
+    )
+    for most, digest, size in [(4, "7d7fed11f2457d9a", 61_583), (6, "ee3b674192b632bd", 121_977)]
+}
 TESTS = [f"test{size}" for size in range(1, 13)]
 _CHUNKS = 32  # The authors' test script gave one chunk to each processor core.
 _SPLITS = ("valid", "test0", *TESTS)
@@ -86,6 +92,8 @@ def _tied(settings: tied.Settings, corpus: Corpus) -> Result:
     model = _fit_tied(settings, corpus)
     leaves = np.round(model.leaves.tolist(), 2).tolist()
     details = {"curve": columns(model.history), "leaves": leaves}
+    if model.learned_not:  # The a, b and c of `and`, `or` and `not`.
+        details["connectives"] = tied.connectives(model).tolist()
     return Result(accuracies(model.classes, corpus), details)
 
 

@@ -4,7 +4,8 @@ If every coordinate is treated alike, none can learn a trick of its own, and eac
 behave as one consistent assignment of the variables. Training sees only the labelled pairs.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parametrize
 
 from ntn_core.checks import number, one_of, whole
+from ntn_core.epochs import run_epochs
 from ntn_core.layers import NTNDiag
 from ntn_core.logic.model import Model
-from ntn_core.logic.pairs import Corpus
-from ntn_core.training import check_loss, each_epoch, make_settings, one_thread, seeded
+from ntn_core.logic.pairs import Corpus, Pairs
+from ntn_core.training import make_settings, one_thread, seeded
 
 TIES = ("composition", "comparison", "negation")
 
@@ -32,6 +34,8 @@ class Settings:
     batch_size: int = 256
     epochs: int = 10
     seed: int = 0
+    # At most. Training starts afresh as long as it gets any validation pair wrong.
+    restarts: int = field(default=0, metadata={"unstated": 0})
 
     def __post_init__(self) -> None:
         for tie in self.ties:
@@ -39,16 +43,22 @@ class Settings:
         for name in ("dimension", "k", "batch_size", "epochs"):
             whole(name, getattr(self, name))
         whole("seed", self.seed, 0)
+        whole("restarts", self.restarts, 0)
         number("learning_rate", self.learning_rate, positive=True)
         number("weight_decay", self.weight_decay)
+
+
+# A start may settle on a `not` that keeps its operand's sign, and never leaves it.
+LEARNED_NOT = Settings(dimension=128, restarts=4)
 
 
 class _Composition(nn.Module):
     """a xy + b (x + y) + c on each coordinate alone: three numbers per connective."""
 
-    def __init__(self) -> None:
+    def __init__(self, connectives: int) -> None:
         super().__init__()
-        self.abc = nn.Parameter(0.1 * torch.randn(2, 3) + torch.tensor([0, 0.5, 0]))  # A mean.
+        start = torch.tensor([[0, 0.5, 0], [0, 0.5, 0], [0, 0, 0]])  # Two means; `not` is unknown.
+        self.abc = nn.Parameter(0.1 * torch.randn(connectives, 3) + start[:connectives])
 
     def forward(self, x1: Tensor, x2: Tensor, connective: int) -> Tensor:
         a, b, c = self.abc[connective]
@@ -86,14 +96,16 @@ class _Negation(nn.Module):
         return torch.stack([leaves[::2], -leaves[::2]], 1).flatten(0, 1)
 
 
-def tied_model(variables: tuple[str, ...], settings: Settings) -> Model:
-    model = Model(NTNDiag, variables, settings.dimension, settings.k)
+def tied_model(variables: tuple[str, ...], settings: Settings, learned_not: bool = False) -> Model:
+    model = Model(NTNDiag, variables, settings.dimension, settings.k, learned_not)
     nn.init.normal_(model.leaves, std=0.5)
     if "composition" in settings.ties:
-        model.add_module("compose", _Composition())
+        model.add_module("compose", _Composition(len(model.compose.b)))
     if "comparison" in settings.ties:
         model.add_module("compare", _Comparison(settings.k))
-    if "negation" in settings.ties:
+    if learned_not:  # A variable then has the same range as the formulas that `not` also takes.
+        parametrize.register_parametrization(model, "leaves", nn.Tanh())
+    elif "negation" in settings.ties:
         parametrize.register_parametrization(model, "leaves", _Negation())
     return model
 
@@ -101,8 +113,9 @@ def tied_model(variables: tuple[str, ...], settings: Settings) -> Model:
 @torch.no_grad()
 def untie(tied: Model) -> Model:
     """The ordinary RNTN-Diag that gives the same logits."""
+    n, k = tied.leaves.shape[1], tied.classify.in_features
     with seeded(0):
-        model = Model(NTNDiag, tied.variables, tied.leaves.shape[1], tied.classify.in_features)
+        model = Model(NTNDiag, tied.variables, n, k, tied.learned_not)
     model.leaves.copy_(tied.leaves)
     for name in ("compose", "compare", "classify"):
         source, target = getattr(tied, name), getattr(model, name)
@@ -114,27 +127,57 @@ def untie(tied: Model) -> Model:
     return model
 
 
+def connectives(model: Model) -> Tensor:
+    """The a, b and c of each connective, (connectives, 3), from a model that was tied."""
+    layer = model.compose
+    assert isinstance(layer, NTNDiag)
+    return torch.stack([layer.w[:, 0, 0], layer.V[:, 0, 0], layer.b[:, 0]], 1).detach()
+
+
 @one_thread()
 def fit_tied(corpus: Corpus, *, progress: bool = True, **options: Any) -> Model:
-    """Train with ties, and return the last epoch as an RNTN-Diag. `options` are `Settings`."""
-    s, pairs = make_settings(Settings, **options), corpus.train
-    pairs.check()
+    """Train with ties, and return the last epoch as an RNTN-Diag.
+
+    `options` are `Settings`. Where the corpus has `not` learned, the defaults are `LEARNED_NOT`.
+    If there were restarts, the result is the start that validates best, and the last row of its
+    history counts the `starts`.
+    """
+    defaults = LEARNED_NOT if corpus.train.learned_not else Settings()
+    s = make_settings(Settings, **vars(defaults) | options)
+    corpus.train.check()
+    if s.restarts == 0:
+        return _train(corpus.train, s, progress)
+    if len(corpus.valid) == 0:
+        raise ValueError("restarts are chosen on validation pairs. With none, pass restarts=0")
+    tried: list[tuple[float, Model]] = []
+    for seed in [s.seed, *np.random.SeedSequence(s.seed).generate_state(s.restarts).tolist()]:
+        model = _train(corpus.train, replace(s, seed=seed), progress)
+        tried.append((model.accuracy(corpus.valid), model))
+        if tried[-1][0] == 100:
+            break
+    accuracy, model = max(tried, key=lambda start: start[0])
+    model.history[-1] |= {"valid_accuracy": accuracy, "starts": len(tried)}
+    return model
+
+
+def _train(pairs: Pairs, s: Settings, progress: bool) -> Model:
     with seeded(s.seed):
-        model = tied_model(pairs.variables, s)
-    starts, rng = range(0, len(pairs), s.batch_size), np.random.default_rng(s.seed)
+        model = tied_model(pairs.variables, s, pairs.learned_not)
+    firsts, rng = range(0, len(pairs), s.batch_size), np.random.default_rng(s.seed)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=s.weight_decay, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, s.learning_rate, s.epochs * len(starts)
+        optimizer, s.learning_rate, s.epochs * len(firsts)
     )
-    for epoch in each_epoch(s.epochs, progress):
-        order, total = rng.permutation(len(pairs)), 0.0
-        for batch in (pairs[order[start : start + s.batch_size]] for start in starts):
+
+    def steps() -> Iterator[tuple[float, int]]:
+        order = rng.permutation(len(pairs))
+        for batch in (pairs[order[first : first + s.batch_size]] for first in firsts):
             loss = cross_entropy(model(batch), torch.as_tensor(batch.labels))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
-            total += loss.item() * len(batch) / len(pairs)
-        check_loss(total, epoch)
-        model.history.append({"epoch": epoch, "loss": total})
+            yield loss.item() * len(batch), len(batch)
+
+    run_epochs(model, steps, s.epochs, progress)
     return untie(model)

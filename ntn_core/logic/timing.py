@@ -24,10 +24,10 @@ def step_seconds(
 ) -> list[float]:
     """The time of one training step, averaged in each repeat over about `seconds` of steps."""
     _, trainer = prepare(pairs, settings, backend)
-    rng = np.random.default_rng(0)
+    shuffled = np.random.default_rng(0).permutation(len(pairs))
 
     def timed(steps: int) -> float:
-        order = rng.integers(len(pairs), size=steps * settings.batch_size)
+        order = np.resize(shuffled, steps * settings.batch_size)
         started = time.perf_counter()
         trainer.epoch(order)
         return (time.perf_counter() - started) / steps

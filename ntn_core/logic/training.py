@@ -98,10 +98,9 @@ def prepare(
     if len(pairs) == 0:
         raise ValueError("there are no pairs to train on")
     backend = choose_backend(backend, settings.model, device)
+    shape = pairs.variables, settings.dimension, settings.k, pairs.learned_not
     with seeded(settings.seed):
-        model = Model(settings.factory(), pairs.variables, settings.dimension, settings.k).to(
-            device
-        )
+        model = Model(settings.factory(), *shape).to(device)
     if settings.model == "smd_as_coded":  # Its answers depend on the batch.
         model.scoring_batch = settings.batch_size
     return model, make_trainer(model, pairs, settings, backend)

@@ -1,6 +1,6 @@
 """Classifying texts with either family."""
 
-import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,19 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError, number, one_of, whole
+from ntn_core.epochs import run_epochs
 from ntn_core.memory import device_memory
 from ntn_core.sequence.data import Texts
 from ntn_core.sequence.networks import RNN, Network, Shallow
 from ntn_core.sequence.operators import OPERATORS, Operator, operator
 from ntn_core.storage import File, Format, restore, weights_of
-from ntn_core.training import (
-    check_loss,
-    each_epoch,
-    make_settings,
-    one_thread,
-    seeded,
-    usable_device,
-)
+from ntn_core.training import make_settings, one_thread, seeded, usable_device
 
 FORMAT = Format("ntn-core sequence classifier", 1)
 _FEW_TEXTS = 10_000
@@ -128,22 +122,20 @@ def _train(classifier: Classifier, texts: Texts, progress: bool) -> None:
         # Adam moves all of a core's entries alike, and each step sums over L of them.
         groups.append({"params": [parameter], "lr": rate / s.dimension if ".G." in name else rate})
     optimizer = torch.optim.Adam(groups, fused=True)
-    rng, best, kept = np.random.default_rng(s.seed), -1.0, classifier.state_dict()
-    for epoch in each_epoch(s.epochs, progress):
-        total = 0.0
-        for batch in torch.as_tensor(rng.permutation(texts.train), device=device).split(
-            s.batch_size
-        ):
+    rng = np.random.default_rng(s.seed)
+
+    def steps() -> Iterator[tuple[float, int]]:
+        shuffled = torch.as_tensor(rng.permutation(texts.train), device=device)
+        for batch in shuffled.split(s.batch_size):
             logits = classifier(batch[:, 1:])
             loss = nn.functional.binary_cross_entropy_with_logits(logits, batch[:, 0].to(logits))
-            check_loss(loss.item(), epoch)
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(classifier.parameters(), 1.0)
             optimizer.step()
-            total += loss.item() * len(batch) / len(texts.train)
-        accuracy = classifier.accuracy(texts.valid)
-        classifier.history.append({"epoch": epoch, "loss": total, "valid_accuracy": accuracy})
-        if accuracy > best:
-            best, kept = accuracy, copy.deepcopy(classifier.state_dict())
-    classifier.load_state_dict(kept)
+            yield loss.item() * len(batch), len(batch)
+
+    def validate() -> dict[str, float]:
+        return {"accuracy": classifier.accuracy(texts.valid)}
+
+    run_epochs(classifier, steps, s.epochs, progress, validate, lambda scores: [scores["accuracy"]])

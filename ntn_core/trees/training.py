@@ -3,28 +3,22 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from ntn_core.epochs import run_epochs
 from ntn_core.memory import fits_in_memory
-from ntn_core.training import (
-    ModelChoice,
-    check_loss,
-    each_epoch,
-    make_settings,
-    one_thread,
-    seeded,
-)
+from ntn_core.training import ModelChoice, make_settings, one_thread, seeded
 from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
 from ntn_core.trees.model import Model, Settings, Trees, as_trees
 from ntn_core.trees.reading import Tree
 
 _LEAST_STEPS = 100  # In an epoch. Few trees are passed over several times, so that patience holds.
-_CLEAR_GAIN = 1e-4  # In validation loss or accuracy. A smaller one does not renew the patience.
 _SNAPSHOT_EVERY = 10  # Steps.
 _RECENCY = 5  # Snapshot t weighs about t to this power less one.
 
@@ -59,22 +53,16 @@ def fit(
     with seeded(settings.seed):  # For the start, and for dropout.
         average, rare = _start(train, settings)
         trainer, held_out = _Trainer(average, rare, rng), average.encode(valid)
-        encoded, best, kept, waited = average.encode(train), np.full(2, -np.inf), {}, 0
-        for epoch in each_epoch(settings.epochs, progress):
-            check_loss(loss := trainer.epoch(encoded), epoch)
-            scores = average.scores(held_out)
-            row = {f"valid_{name}": score for name, score in scores.items()}
-            average.history.append({"epoch": epoch, "loss": loss, **row})
-            # Where accuracy saturates, the loss still shows the gains that larger trees need.
-            standing = np.array([scores["nodes"] + scores["roots"], -scores["loss"]])
-            waited += 1
-            if (standing > best + _CLEAR_GAIN).any():
-                kept, waited = copy.deepcopy(average.state_dict()), 0
-            if waited == settings.patience:
-                break
-            best = np.maximum(best, standing)
-    average.load_state_dict(kept)
+        run_epochs(
+            average, partial(trainer.epoch, average.encode(train)), settings.epochs, progress,
+            partial(average.scores, held_out), _standing, settings.patience,
+        )  # fmt: skip
     return average
+
+
+def _standing(scores: dict[str, float]) -> list[float]:
+    """Where accuracy saturates, the loss still shows the gains that larger trees need."""
+    return [scores["nodes"] + scores["roots"], -scores["loss"]]
 
 
 def _start(train: Sequence[Tree], settings: Settings) -> tuple[Model, np.ndarray]:
@@ -107,19 +95,17 @@ class _Trainer:
             groups.append({"params": [weight], "lr": rate})
         self.optimizer = torch.optim.Adagrad(groups)
 
-    def epoch(self, encoded: Sequence[Batch]) -> float:
-        """Returns the mean loss of a labelled node."""
+    def epoch(self, encoded: Sequence[Batch]) -> Iterator[tuple[float, int]]:
+        """Yields each step's summed loss, and its number of labelled nodes."""
         size = self.average.settings.batch_size
         passes = math.ceil(_LEAST_STEPS / math.ceil(len(encoded) / size))
         orders = [self.rng.permutation(len(encoded)) for _ in range(passes)]
         steps = [order[i : i + size] for order in orders for i in range(0, len(order), size)]
-        total, nodes = 0.0, 0
         for step, chosen in enumerate(steps, 1):
             batch = Batch.joined([encoded[i] for i in chosen])
-            total, nodes = total + self._step(batch), nodes + np.sum(batch.labels != UNLABELLED)
+            yield self._step(batch), int(np.sum(batch.labels != UNLABELLED))
             if step % _SNAPSHOT_EVERY == 0:
                 self._snapshot()
-        return float(total / nodes)
 
     def _step(self, batch: Batch) -> float:
         # Half of the words that occur once stand in for the unseen ones.

@@ -38,14 +38,15 @@ def test_negation_moves_to_the_leaves():
 
 @pytest.mark.parametrize(("model", "m"), LAYERS)
 @pytest.mark.parametrize(("n", "k", "batch"), [(25, 75, 25), (3, 2, 1), (16, 8, 7)])
-def test_both_backends_take_the_same_steps(corpus, model, m, n, k, batch, monkeypatch):
-    # Large weights, so that every term and every tanh matters.
-    monkeypatch.setattr(
-        torch.nn.init, "uniform_", lambda w, *_, **__: w.data.normal_(std=1.2 / n**0.5)
-    )
+@pytest.mark.parametrize("pairs", ["corpus", "unrestricted"])
+def test_both_backends_take_the_same_steps(pairs, model, m, n, k, batch, monkeypatch, request):
+    corpus = request.getfixturevalue(pairs)
+    # Large weights, so that every term and every tanh matters. Deeper trees amplify rounding.
+    std = {"corpus": 1.2, "unrestricted": 0.5}[pairs] / n**0.5
+    monkeypatch.setattr(torch.nn.init, "uniform_", lambda w, *_, **__: w.data.normal_(std=std))
     settings = logic.Settings(model, n, k, m, weight_decay=0.01, batch_size=batch)
     pairs = corpus.train if batch == 1 else corpus.tests[7]
-    order = np.random.default_rng(0).integers(len(pairs), size=5 * batch + 3)
+    order = np.resize(np.random.default_rng(0).permutation(len(pairs)), 5 * batch + 3)
     start, changes, losses = prepare(pairs, settings, "torch")[0], [], []
     for backend in ("numba", "torch"):
         network, trainer = prepare(pairs, settings, backend)
