@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from ntn_core.kgc import modern, ranking
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.loop import Loop
 
-TRIAL_EPOCHS = 5
-_BUDGET = 2  # The epochs of all trials, as a multiple of the final run's.
+_STAGES = (5, 10)  # Epochs of a trial. It goes on to the second only if it is narrowly ahead.
+_BUDGET = 2  # The epochs of all losing trials stay below this many times the final run's.
 _STEP = 2.5  # From one N3 weight to the next.
 # A weak penalty starts fast and overfits later, so a narrow lead in a short trial means nothing.
 _CLEAR_LEAD = 2  # Standard errors.
@@ -27,6 +26,24 @@ def wanted(settings: object, graph: Graph) -> bool:
     return settings.n3 == "auto" and settings.epochs > 0 and len(graph.valid) > 0
 
 
+@dataclass
+class _Trial:
+    loop: Loop
+    row: dict[str, float]  # Its entry in `Model.trials`.
+    marks: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def after(self, epochs: int) -> np.ndarray:
+        """The reciprocal rank of each validation query, after so many epochs."""
+        if epochs not in self.marks:
+            model = self.loop.model
+            self.loop.run(epochs, f"trying n3={self.row['n3']:.2g}")
+            sample = modern.validation_sample(model.graph)
+            ranks = ranking.ranks(model.scorer, sample, model.graph.facts)["rank"].to_numpy()
+            self.marks[epochs] = 1 / ranks
+            self.row |= {"epochs": len(self.loop.rows), "valid_mrr": float(np.mean(1 / ranks))}
+        return self.marks[epochs]
+
+
 class Search:
     """Runs take on the `leader` one at a time. The last leader's trial goes on as the final run.
 
@@ -36,15 +53,18 @@ class Search:
     """
 
     def __init__(self, leader: Loop, begin: Callable[[Any], Loop]) -> None:
-        self.leader, self._begin = leader, begin
-        self._trials: list[dict[str, float]] = []
-        self._marks = np.empty(0)  # The leader's; see `_try`.
-        self._epochs = min(TRIAL_EPOCHS, leader.model.settings.epochs)
+        self._begin, self._leading = begin, _Trial(leader, {})
+        self._rows: list[dict[str, float]] = []
+        self._lost = 0  # Epochs of the trials that have lost.
+
+    @property
+    def leader(self) -> Loop:
+        return self._leading.loop
 
     def choose_n3(self) -> None:
         """Lower the weight for as long as that helps. If it never does, try raising it."""
-        self._marks = self._try(self.leader)
         first = self._settings.n3
+        self._leading = self._trial(self.leader)
         for factor in (1 / _STEP, _STEP):
             while self.challenge(n3=self._settings.n3 * factor):
                 pass
@@ -53,37 +73,42 @@ class Search:
 
     def challenge(self, **changes: Any) -> bool:
         """Try the leader's settings with changes, if affordable. Returns whether they now lead."""
-        if not self._affords(self.leader, self._epochs):
-            return False
-        rival = self._begin(replace(self._settings, **changes))
-        with suppress(DivergedError):
-            marks = self._try(rival)
-            gains = marks - self._marks
-            error = gains.std(ddof=1) / math.sqrt(len(gains))
-            if gains.mean() > _CLEAR_LEAD * error and self._affords(rival, 0):
-                self.leader, self._marks = rival, marks
-        return self.leader is rival
+        settings, rival = self._settings, None
+        first = min(_STAGES[0], settings.epochs, settings.patience + 1)  # No run ends sooner.
+        for epochs in sorted({first, min(_STAGES[1], settings.epochs)}):
+            to_beat = self._leading.after(epochs)
+            if not self._affords(self.leader, epochs):
+                break
+            rival = rival or self._trial(self._begin(replace(settings, **changes)))
+            try:
+                gains = rival.after(epochs) - to_beat
+            except DivergedError:
+                break
+            if gains.mean() <= 0:
+                break
+            if gains.mean() > _CLEAR_LEAD * gains.std(ddof=1) / math.sqrt(len(gains)):
+                if self._affords(rival.loop, len(self.leader.rows)):
+                    self._leading, rival = rival, self._leading
+                break
+        if rival is not None:
+            self._lost += len(rival.loop.rows)
+        return self._settings is not settings
 
     @property
     def _settings(self) -> Any:
         return self.leader.model.settings
 
-    def _try(self, loop: Loop) -> np.ndarray:
-        """Train briefly. Returns the reciprocal rank of each validation query."""
-        model = loop.model
-        model.trials = self._trials
-        n3 = vars(model.settings)["n3"]
-        loop.run(self._epochs, f"trying n3={n3:.2g}")
-        sample = modern.validation_sample(model.graph)
-        marks = 1 / ranking.ranks(model.scorer, sample, model.graph.facts)["rank"].to_numpy()
-        self._trials.append({"n3": n3, "epochs": len(loop.rows), "valid_mrr": float(marks.mean())})
-        return marks
+    def _trial(self, loop: Loop) -> _Trial:
+        self._rows.append({"n3": vars(loop.model.settings)["n3"], "epochs": 0, "valid_mrr": 0.0})
+        loop.model.trials = self._rows
+        return _Trial(loop, self._rows[-1])
 
-    def _affords(self, winner: Loop, more: int) -> bool:
-        """Whether `more` epochs of trials keep to the budget, however soon `winner` may stop."""
-        *earlier, last = (row["valid_mrr"] for row in winner.rows)
-        final = len(winner.rows)
-        improving = last > max(earlier, default=-math.inf) + modern.CLEAR_GAIN
-        if improving and not winner.trained:  # A continued run must also beat its start.
-            final = min(final + self._settings.patience, self._settings.epochs)
-        return sum(trial["epochs"] for trial in self._trials) + more <= _BUDGET * final
+    def _affords(self, winner: Loop, losing: int) -> bool:
+        """Whether the budget allows a loser of so many epochs, however soon `winner` stops."""
+        curve = np.array([row["valid_mrr"] for row in winner.rows])
+        best_before = np.maximum.accumulate(np.append(-np.inf, curve[:-1]))
+        last_gain = 1 + np.flatnonzero(curve > best_before + modern.CLEAR_GAIN)[-1]
+        shortest = min(last_gain + self._settings.patience, self._settings.epochs)
+        if winner.trained:  # Its gains count only if they also beat the model that it continues.
+            shortest = len(curve)
+        return self._lost + losing < _BUDGET * shortest
