@@ -44,6 +44,36 @@ def test_train_evaluate_and_predict(run, ntn, tmp_path):
     assert json.loads(fresh.stdout) == model.predict(None, "eats", "frog").to_dict("records")
 
 
+def test_asking_every_kind_of_question(run, tmp_path):
+    def asked(*words):
+        return json.loads(run(*words, "--format", "json")[1])
+
+    run("train", POND, "--out", "m", "--epochs", 3, "--dimension", 8, "--n3", "auto", "--refit")
+    model, new = kgc.load(tmp_path / "m"), POND.with_name("pond_new.csv")
+    assert f"Chose --n3 {model.settings.n3:.2g}" in run.stderr
+    assert model.before_refit is not None
+    (tmp_path / "q.txt").write_text("otter:eats:?\n:eats:frog\n")
+    expected = {
+        ("predict", "--head", "otter", "--tail", "reeds"): model.predict("otter", None, "reeds"),
+        ("predict", "--head", "otter", "--relation", "eats", "--candidate", "reeds"): (
+            model.predict("otter", "eats", candidates=["reeds"])
+        ),
+        ("predict", "--queries", "q.txt", "--delimiter", ":"): (
+            model.predict_many([("otter", "eats", None), (None, "eats", "frog")])
+        ),
+        ("missing", "--top", 3): model.missing(3),
+        ("suspicious", "--top", 3): model.suspicious(3),
+    }
+    for (command, *words), table in expected.items():
+        assert asked(command, "m", *words) == table.to_dict("records") != []
+
+    before = [row["probability"] for row in asked("score", "m", new)]
+    assert before == list(model.probability(new))
+    (tmp_path / "false.csv").write_text("reeds,eats,otter\n")
+    assert run("calibrate", "m", "--true", new, "--false", "false.csv")[0] == 0
+    assert sum(row["probability"] for row in asked("score", "m", new)) > sum(before)
+
+
 def test_names_stay_text(run, tmp_path):
     names = ["=1+1", "@x", "-2", "+3", "007", "\x1b[2Jx"]
     (tmp_path / "f.tsv").write_text("".join(f"{a}\tr\t{b}\n" for a in names for b in names))
@@ -65,6 +95,7 @@ def test_names_stay_text(run, tmp_path):
         (["train", POND, "--out", "m", "--plot", "a.txt"], ".png"),
         (["train", POND, "--out", "m", "--delimiter", ";"], "line 1"),
         (["predict", POND, "--relation", "r", "--head", "h"], "not a saved model"),
+        (["predict", "m", "--queries", POND, "--head", "h"], "takes the place of"),
         (["reproduce", "--profile", "fast"], "unknown profile"),
         (["reproduce", "--only", "03_logik"], "Did you mean '03_logic'"),
         (["verify", "--table", "7"], "--model"),

@@ -7,6 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from ntn_core import datasets, logic
+from ntn_core.kgc.answer_tasks import CODEX
 from ntn_core.kgc.tasks import GRAPHS
 from ntn_core.logic.tasks import AUTHORS
 
@@ -66,6 +67,13 @@ def test_a_damaged_mirror_is_named(places, name):
 def test_real_graphs_have_their_pinned_digests(name):
     graph, source = GRAPHS[name].load(), GRAPHS[name]
     assert (graph.digest, len(graph.train)) == (source.digest, source.size)
+
+
+@pytest.mark.real_data
+def test_the_false_facts_of_codex_s():
+    data = CODEX.checked()
+    assert (len(data.false_valid), len(data.false_test)) == (1827, 1828)
+    assert min(data.false_valid.min(), data.false_test.min()) >= 0
 
 
 @pytest.mark.real_data

@@ -76,14 +76,19 @@ def test_moving_a_slider_changes_the_parameter_counts(run_all):
 
 def test_asking_a_trained_graph(run_all):
     page = run_all("07_your_own_graph")
-    name = page.locator(".widget-text input")
-    name.fill("<b>oter")
-    name.press("Enter")
+    head, tail = (page.locator(".widget-text input").nth(i) for i in range(2))
+    head.fill("<b>oter")
+    head.press("Enter")
     page.get_by_text("unknown entity '<b>oter'").wait_for()
-    name.fill("heron")
-    name.press("Enter")
+    head.fill("heron")
+    head.press("Enter")
     page.locator(".widget-html td", has_text="heron").first.wait_for()
     assert page.locator(".widget-html tbody tr").count() == 5
+    tail.fill("frog")
+    tail.press("Enter")
+    page.locator(".widget-html").get_by_text("Fill in two").wait_for()
+    page.locator(".widget-dropdown select").select_option(index=0)
+    page.locator(".widget-html td", has_text="lives_in").wait_for()
 
 
 def cell(page, text):

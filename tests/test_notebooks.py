@@ -229,3 +229,8 @@ def test_asking_your_own_graph_as_a_newcomer_would(run_cells, tmp_path):
     earlier = kgc.load(tmp_path / "build/paper/own_graph.safetensors.earlier")
     assert "otter" in earlier.graph.entities
     assert len(list(tmp_path.glob("build/paper/own_graph*"))) == 2
+
+    (tmp_path / "splits").mkdir()
+    for name, part in {"train": pond[9:], "valid": pond[:4], "test": pond[4:9]}.items():
+        part.to_csv(tmp_path / f"splits/{name}.csv", index=False)
+    assert len(run(file="splits")["graph"].test) == 5

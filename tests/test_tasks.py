@@ -7,13 +7,24 @@ import pytest
 import torch
 
 from ntn_core import kgc, logic, sequence
+from ntn_core.kgc import answer_tasks, calibration
 from ntn_core.kgc import tasks as graphs
 from ntn_core.lab.models import trained
 from ntn_core.logic import tasks as pairs
 from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, sweep
 from ntn_core.sequence import tasks as texts
 
+
+def checked():
+    graph = kgc.family_graph(2)
+    false = (calibration.false_facts(graph, true, 1) for true in (graph.valid, graph.test))
+    data = answer_tasks.Checked(graph, *false)
+    return Source("checked", data.digest, len(graph.train), lambda: data)
+
+
+BRIEF = kgc.modern.Settings(dimension=4, epochs=3, draws=0, batch_size=100)
 SOURCES = {
+    "checked": checked,
     "graph": lambda: Source.of("family", kgc.family_graph(3)),
     "pairs": lambda: Source.of("pairs", logic.generate(1500)),
     "texts": lambda: Source.of("texts", sequence.generate(300)),
@@ -26,6 +37,8 @@ TINY = {
         kgc.modern.Settings(dimension=4, epochs=3, draws=0, n3=None),
         "graph",
     ),
+    "fact_classification": (answer_tasks.CLASSIFICATION, BRIEF, "checked"),
+    "planted_facts": (answer_tasks.PLANTED, BRIEF, "checked"),
     "graph_statistics": (graphs.STATISTICS, NoSettings(), "graph"),
     "logic": (pairs.PAPER, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
     "logic_statistics": (pairs.STATISTICS, NoSettings(), "pairs"),
@@ -46,6 +59,8 @@ PINNED = {
     "leakage": ("05acddb0a726", 100.0),
     "kgc": ("90674a4f0664", 28.51446),
     "modern": ("dd1b991d15f7", 10.11585),
+    "fact_classification": ("14f1c920ecdc", 9.66436),
+    "planted_facts": ("08efc9525552", 432.0),
     "graph_statistics": ("0cc23d8678a5", 671.08235),
     "logic": ("d56b608ed0d2", 44.8528),
     "logic_statistics": ("a10d70b0bf05", 1968.8728),
@@ -86,7 +101,7 @@ def test_an_ntn_comp_without_tanh_is_a_complex(graph):
 
 def test_the_slices_grow_into_near_copies_as_the_notebook_says(graph):
     def likeness(epochs):
-        slices = kgc.fit(graph, dimension=16, epochs=epochs).scorer.layer.w
+        slices = kgc.fit(graph, dimension=16, epochs=epochs, n3=None).scorer.layer.w
         return torch.cosine_similarity(*slices.unbind(1), dim=-1).mean()
 
     assert likeness(0) < 0.2
@@ -124,6 +139,7 @@ def test_scaling_per_epoch_stays_out_of_the_key():
 
 def test_a_task_loads_nothing_that_only_notebooks_need():
     modules = [
+        "kgc.answer_tasks",
         "kgc.tasks",
         "kgc.timing",
         "logic.tasks",

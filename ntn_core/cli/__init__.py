@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from ntn_core.cli import own_graph, paper
+from ntn_core.cli import own_graph, paper, questions
 
 app = typer.Typer(
     help="Neural tensor networks: reproduce the papers, or train on your own graph.",
@@ -16,7 +16,8 @@ app = typer.Typer(
 )
 for command in (
     *(paper.reproduce, paper.verify, paper.benchmark),
-    *(own_graph.train, own_graph.evaluate, own_graph.predict),
+    *(own_graph.train, own_graph.evaluate, questions.predict, questions.score),
+    *(questions.calibrate, questions.missing, questions.suspicious),
     *(paper.sweep, paper.figures),
 ):
     app.command()(command)

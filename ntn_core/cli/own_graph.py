@@ -1,4 +1,4 @@
-"""Commands that train on a file of facts, and use the saved model."""
+"""Commands that train on a file of facts, and evaluate the saved model."""
 
 import shlex
 import signal
@@ -10,26 +10,27 @@ import typer
 from typer import Argument, Option
 
 from ntn_core.cli.destinations import check_writable, checkpoints
+from ntn_core.cli.options import (
+    Columns,
+    Comments,
+    Delimiter,
+    Encoding,
+    Form,
+    Header,
+    KeepFalse,
+    ModelFile,
+    Quotes,
+    Sheet,
+    SkipRows,
+    reading,
+)
 from ntn_core.cli.printing import Format, show
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that ntn train wrote.")]
-Form = Annotated[Format, Option("--format", help="How to print the results.")]
-Delimiter = Annotated[str | None, Option(help="One character, or tab or space.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Found out by default.")]
-Columns = Annotated[str | None, Option(help="Head, relation and tail: names, or e.g. 1,3,2.")]
-SkipRows = Annotated[int, Option(help="Lines to skip at the top.")]
-Encoding = Annotated[str | None, Option(help="Found out by default.")]
-Quotes = Annotated[bool, Option(help="Whether double quotes enclose fields.")]
-Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
-Comments = Annotated[bool, Option("--comments", help="Skip every row that starts with #.")]
-KeepFalse = Annotated[bool, Option("--keep-false", help="Keep rows that are marked as false.")]
-_READING = (
-    *("delimiter", "header", "columns", "skip_rows", "encoding", "quotes", "sheet"),
-    *("comments", "keep_false"),
-)
+    from ntn_core import kgc
+
 _HELD_OUT = "A file, a share or a count.  [default: a tenth, up to 10,000]"
 
 
@@ -45,7 +46,7 @@ def _read_splits(path: Path, context: typer.Context, split: str) -> dict[str, "p
     from ntn_core.kgc.folders import read_splits
     from ntn_core.kgc.reading import read_triples
 
-    options = {name: x for name, x in context.params.items() if name in _READING}
+    options = reading(context)
     return read_splits(path, **options) if path.is_dir() else {split: read_triples(path, **options)}
 
 
@@ -56,6 +57,22 @@ def _size_or_file(text: str | None) -> float | Path | None:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
         return Path(text)
+
+
+def _number_or_word(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
+def _tell_choice(model: "kgc.Model") -> None:
+    if model.trials:
+        tried = ", ".join(f"{trial['n3']:.2g}" for trial in model.trials)
+        chosen = f"Chose --n3 {vars(model.settings)['n3']:.2g}"
+        print(f"{chosen} on the validation facts, after trying {tried}.", file=sys.stderr)
+    if model.before_refit is not None:
+        print("Refitted on all the facts. The metrics are from before that.", file=sys.stderr)
 
 
 def train(
@@ -70,7 +87,12 @@ def train(
     recipe: Annotated[str | None, Option(help="modern or paper.  [default: modern]")] = None,
     epochs: Annotated[int | None, Option(help="At most this many.")] = None,
     dimension: Annotated[int | None, Option(help="Of the entity vectors.")] = None,
-    n3: Annotated[float | None, Option(help="The modern recipe's regularisation.")] = None,
+    n3: Annotated[
+        str | None, Option(help="Regularisation: a number, or auto to try some.  [default: auto]")
+    ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Finally train on the held-out facts too.")
+    ] = False,
     seed: Annotated[int | None, Option(help="Of the split and of training.  [default: 0]")] = None,
     start: Annotated[Path | None, Option(metavar="MODEL", help="Add the facts to this.")] = None,
     plot: Annotated[
@@ -130,9 +152,9 @@ def train(
     build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
     graph = build(splits["train"], splits.get("valid"), splits.get("test"), seed)
     print(graph, file=sys.stderr)
-    given = {"epochs": epochs, "dimension": dimension, "n3": n3, "seed": seed}
+    given = {"epochs": epochs, "dimension": dimension, "n3": _number_or_word(n3), "seed": seed}
     options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
-    options |= {"recipe": recipe, "start": earlier, "device": device}
+    options |= {"recipe": recipe, "start": earlier, "device": device, "refit": refit}
     checkpoint = beside(out, "checkpoint")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -140,6 +162,7 @@ def train(
     finally:
         signal.signal(signal.SIGTERM, usual)
 
+    _tell_choice(trained)
     aside = trained.interrupted and occupied(out)
     trained.save(target := beside(out, "interrupted") if aside else out)
     kept = f" It was interrupted, so {out} is left as it was." if aside else ""
@@ -197,23 +220,3 @@ def evaluate(
     else:
         metrics = loaded.evaluate(triples, skip_unknown=skip_unknown)
         show(pd.DataFrame([metrics]), form, single=True)
-
-
-def predict(
-    model: ModelFile,
-    relation: Annotated[str, Option(help="The relation to ask about.")],
-    head: Annotated[str | None, Option(help="Predict tails for this head.")] = None,
-    tail: Annotated[str | None, Option(help="Predict heads for this tail.")] = None,
-    top: Annotated[int, Option(help="How many answers.")] = 10,
-    include_known: Annotated[
-        bool, Option("--include-known", help="Also list the facts that the model was given.")
-    ] = False,
-    form: Form = Format.TABLE,
-) -> None:
-    """List the likeliest new facts about a head or a tail.
-
-    Example: ntn predict pond.safetensors --head otter --relation eats --top 3
-    """
-    from ntn_core import kgc
-
-    show(kgc.load(model).predict(head, relation, tail, top, include_known), form)

@@ -84,13 +84,14 @@ class Model(nn.Module):
             false: By default the true ones, with their head or tail replaced at random.
         """
         graph = self.graph
-        right = calibration.true_facts(graph) if true is None else naming.rows(self.graph, true)
+        if true is None:
+            right = calibration.true_facts(graph)
+        else:
+            right = naming.rows(graph, true, keep_false=False)
         if len(right) == 0:
             raise ValueError(f"there are no true facts to calibrate on. {_CALIBRATE}")
         wrong = (
-            calibration.false_facts(graph, right)
-            if false is None
-            else naming.rows(self.graph, false)
+            calibration.false_facts(graph, right) if false is None else naming.rows(graph, false)
         )
         if len(wrong) == 0:
             raise ValueError(f"there are no false facts to calibrate on. {_CALIBRATE}")

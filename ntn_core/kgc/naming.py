@@ -10,11 +10,11 @@ from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
 
 
-def rows(graph: Graph, triples: Triples) -> np.ndarray:
+def rows(graph: Graph, triples: Triples, *, keep_false: bool = True) -> np.ndarray:
     """Every row of a file, frame or list, in order."""
     if isinstance(triples, pd.DataFrame | list) and len(triples) == 0:
         return np.empty((0, 3), int)
-    return numbered(graph, read_triples(triples, keep_duplicates=True))
+    return numbered(graph, read_triples(triples, keep_duplicates=True, keep_false=keep_false))
 
 
 def numbered(graph: Graph, triples: pd.DataFrame, skip_unknown: bool | None = None) -> np.ndarray:

@@ -30,6 +30,8 @@ EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's r
     "beyond": ("06", "leakage exact_logic tied_logic"),
     "modern": ("06", "modern kgc"),
     "authors_code": ("08", "logic kgc"),
+    "answers": ("06", "fact_classification planted_facts"),
+    "whole_graph": ("06", "whole_graph_timing"),
     "scaling": ("06", "scaling"),
     "timing": ("04", "logic_timing kgc_timing"),
     "speed": ("04", "speed"),

@@ -135,6 +135,8 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "encoding": _text,
     "quotes": _flag,
     "sheet": _name,
+    "comments": _flag,
+    "keep_false": _flag,
     "layer": _model,
     "labels": _text,
     "head": _name,

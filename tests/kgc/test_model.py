@@ -13,7 +13,7 @@ NAMES = ["nn", "ntn", "smd", "diag", "comp", "distmult", "complex"]
 
 @pytest.fixture(scope="module")
 def model(graph):
-    return kgc.fit(graph, dimension=8, epochs=3)
+    return kgc.fit(graph, dimension=8, epochs=3, n3=None)
 
 
 @pytest.mark.parametrize("recipe", ["paper", "modern"])

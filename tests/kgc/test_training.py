@@ -210,7 +210,7 @@ def test_a_layer_that_is_not_affine_is_refused(graph):
 
 
 def test_continuing_matches_weights_by_name(graph, tmp_path):
-    first = kgc.fit(graph, "diag", dimension=16, epochs=8)
+    first = kgc.fit(graph, "diag", dimension=16, epochs=8, n3=None)
     first.save(tmp_path / "m")
     facts = pd.concat([graph.triples(), kgc.read_triples([("Ada", "admires", "f1")])])
     larger = kgc.Graph.from_triples(facts, graph.triples("valid"), graph.triples("test"))
@@ -245,6 +245,9 @@ def test_starting_from_vectors(graph):
         ({"recipe": "old"}, "unknown recipe"),
         ({"model": "transe"}, "unknown model"),
         ({"epoch": 3}, "Did you mean 'epochs'"),
+        ({"n3": "best"}, 'a number, "auto" or None'),
+        ({"refit": "no"}, "True or False"),
+        ({"freeze": True}, "needs vectors"),
         ({"epochs": "3"}, "epochs must be"),
         ({"device": "abacus"}, "cannot use device"),
     ],

@@ -1,0 +1,162 @@
+"""Commands that put questions to a saved link predictor."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ntn_core.cli.destinations import check_writable
+from ntn_core.cli.options import (
+    Columns,
+    Comments,
+    Delimiter,
+    Encoding,
+    Form,
+    Header,
+    ModelFile,
+    Quotes,
+    Sheet,
+    SkipRows,
+    reading,
+)
+from ntn_core.cli.printing import Format, show
+
+Facts = Annotated[int, Option(help="How many facts.")]
+_UNCALIBRATED = "the model had no validation facts, so it gives no probability. See ntn calibrate"
+
+
+def predict(
+    context: typer.Context,
+    model: ModelFile,
+    head: Annotated[str | None, Option(help="Give two of head, relation and tail.")] = None,
+    relation: Annotated[str | None, Option(help="Leave it out to ask what joins them.")] = None,
+    tail: Annotated[str | None, Option(help="Leave it out to ask for tails.")] = None,
+    candidate: Annotated[
+        list[str] | None, Option(help="Choose only among these. May be repeated.")
+    ] = None,
+    queries: Annotated[
+        Path | None, Option(metavar="FILE", help="Questions: rows with one empty cell or ?.")
+    ] = None,
+    top: Annotated[int, Option(help="How many answers to each question.")] = 10,
+    include_known: Annotated[
+        bool, Option("--include-known", help="Also list the facts that the model was given.")
+    ] = False,
+    form: Form = Format.TABLE,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    columns: Columns = None,
+    skip_rows: SkipRows = 0,
+    encoding: Encoding = None,
+    quotes: Quotes = True,
+    sheet: Sheet = None,
+    comments: Comments = False,
+) -> None:
+    """List the likeliest names for a missing head, relation or tail.
+
+    Example: ntn predict pond.safetensors --head otter --relation eats --top 3
+    """
+    if queries is not None and (head, relation, tail, candidate or None) != (None,) * 4:
+        raise ValueError("--queries takes the place of --head, --relation, --tail and --candidate")
+
+    from ntn_core import kgc
+    from ntn_core.kgc.reading import read_questions
+
+    loaded = kgc.load(model)
+    if queries is None:
+        answers = loaded.predict(
+            head, relation, tail, top, include_known, candidates=candidate or None
+        )
+    else:
+        answers = loaded.predict_many(
+            read_questions(queries, **reading(context)), top, include_known
+        )
+    show(answers, form)
+
+
+def score(
+    context: typer.Context,
+    model: ModelFile,
+    file: Annotated[Path, Argument(help="The facts to judge.")],
+    form: Form = Format.TABLE,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    columns: Columns = None,
+    skip_rows: SkipRows = 0,
+    encoding: Encoding = None,
+    quotes: Quotes = True,
+    sheet: Sheet = None,
+    comments: Comments = False,
+) -> None:
+    """Print each row of a file, in order, with its score and its probability.
+
+    Example: ntn score pond.safetensors examples/pond_new.csv
+    """
+    from ntn_core import kgc
+
+    loaded = kgc.load(model)
+    rows = kgc.read_triples(file, keep_duplicates=True, **reading(context))
+    columns_added = {"score": loaded.score(rows)}
+    if loaded.ensure_calibrated():
+        columns_added["probability"] = loaded.probability(rows)
+    else:
+        warnings.warn(_UNCALIBRATED, stacklevel=1)
+    show(rows.assign(**columns_added), form)
+
+
+def calibrate(
+    context: typer.Context,
+    model: ModelFile,
+    true: Annotated[
+        Path | None, Option(help="True facts, not trained on.  [default: the validation facts]")
+    ] = None,
+    false: Annotated[Path | None, Option(help="False facts.  [default: sampled]")] = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    columns: Columns = None,
+    skip_rows: SkipRows = 0,
+    encoding: Encoding = None,
+    quotes: Quotes = True,
+    sheet: Sheet = None,
+    comments: Comments = False,
+) -> None:
+    """Fit a model's probabilities to facts that you have checked, and save it in place.
+
+    Example: ntn calibrate pond.safetensors --true examples/pond_new.csv
+    """
+    check_writable(model, [path for path in (true, false) if path is not None])
+
+    from ntn_core import kgc
+
+    loaded, options = kgc.load(model), reading(context)
+    loaded.calibrate(
+        None if true is None else kgc.read_triples(true, **options),
+        None if false is None else kgc.read_triples(false, keep_false=True, **options),
+    )
+    loaded.save(model)
+    print(f"Saved {model}.", file=sys.stderr)
+
+
+def missing(model: ModelFile, top: Facts = 20, form: Form = Format.TABLE) -> None:
+    """List the likeliest facts that the whole graph lacks.
+
+    Example: ntn missing pond.safetensors --top 5
+    """
+    from ntn_core import kgc
+
+    loaded = kgc.load(model)
+    if not loaded.ensure_calibrated():
+        warnings.warn(_UNCALIBRATED, stacklevel=1)
+    show(loaded.missing(top), form)
+
+
+def suspicious(model: ModelFile, top: Facts = 20, form: Form = Format.TABLE) -> None:
+    """List the given facts that the rest of the graph makes least likely.
+
+    Example: ntn suspicious pond.safetensors --top 5
+    """
+    from ntn_core import kgc
+
+    show(kgc.load(model).suspicious(top), form)

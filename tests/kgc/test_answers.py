@@ -1,0 +1,153 @@
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ntn_core import kgc
+from ntn_core.kgc import calibration, missing, ranking
+from ntn_core.kgc.calibration import Scored
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+NAMES = ["head", "relation", "tail"]
+FAST = {"dimension": 16, "batch_size": 200, "n3": 0.02, "epochs": 8}
+
+
+def rows(table):
+    return list(table[NAMES].itertuples(index=False, name=None))
+
+
+@pytest.fixture(scope="module")
+def model(graph):
+    return kgc.fit(graph, **FAST)
+
+
+def test_which_relation_joins_two_things(graph, model):
+    tests = rows(graph.triples("test"))
+    best = [model.predict(h, None, t, 1, include_known=True).relation[0] for h, _, t in tests]
+    assert np.mean(np.array(best) == graph.triples("test").relation) > 0.8
+    with pytest.warns(UserWarning, match="left out 1 known answer.*'spouse_of'"):
+        others = model.predict(head="f1", tail="f1s")
+    assert set(others.relation) == set(graph.relations) - {"spouse_of"}
+    np.testing.assert_allclose(others.score, np.sort(model.score(others[NAMES]))[::-1], atol=1e-5)
+
+
+def test_the_best_among_candidates(model):
+    offered = ["f2", "f3.1", "f1s", "f2"]
+    every = model.predict(None, "spouse_of", "f1", 1000, include_known=True)
+    chosen = model.predict(None, "spouse_of", "f1", include_known=True, candidates=offered)
+    assert rows(chosen) == rows(every[every["head"].isin(offered)])
+    with pytest.warns(UserWarning, match="'f1s'; pass include_known"):
+        assert rows(model.predict(None, "spouse_of", "f1", candidates=offered)) == rows(chosen)[1:]
+    for bad, message in [([], "empty"), (["F2"], "Did you mean 'f2'")]:
+        with pytest.raises(ValueError, match=message):
+            model.predict("f1", "spouse_of", candidates=bad)
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_file_of_questions_is_answered_in_order(model, tmp_path):
+    questions = [("f1", "parent_of", None), ("f2", None, "f2s"), (None, "child_of", "f3")] * 2
+    (path := tmp_path / "q.csv").write_text("f1,parent_of,\nf2,?,f2s\n,child_of,f3\n" * 2)
+    answers = model.predict_many(path, top=3)
+    singly = pd.concat([model.predict(*q, top=3) for q in questions], ignore_index=True)
+    assert list(answers.pop("question")) == list(np.repeat(range(6), 3))
+    pd.testing.assert_frame_equal(answers, singly, atol=1e-5)
+
+
+def test_an_entity_is_not_its_own_answer_unless_the_relation_has_such_facts():
+    facts = kgc.read_triples(FIXTURES / "self_answer.csv")
+    questions = [(head, "rafts_with", None) for head in facts["head"].unique()]
+    loop = kgc.read_triples([("skiff0", "rafts_with", "skiff0")])
+    for given, loops in [(facts, 0), (pd.concat([facts, loop]), len(questions) - 1)]:
+        model = kgc.fit(kgc.Graph.from_triples(given), **FAST)
+        for table in (model.predict_many(questions, 100), model.missing(10_000)):
+            assert (
+                len(table[(table["head"] == table["tail"]) & table["head"].isin(facts["head"])])
+                == loops
+            )
+        assert (model.probability([("skiff1", "rafts_with", "skiff1")])[0] > 0) == (loops > 0)
+
+
+def test_calibration_recovers_each_relations_true_curve():
+    rng, truth = np.random.default_rng(0), np.array([[2.0, -3.0], [0.5, 1.0]])
+    relations, scores = rng.integers(2, size=20_000), rng.normal(1, 2, 20_000)
+    true = rng.random(20_000) < 1 / (
+        1 + np.exp(-truth[relations, 0] * scores - truth[relations, 1])
+    )
+    both = [Scored(relations[kept], scores[kept]) for kept in (true, ~true)]
+    curves = calibration.fit(*both, 3, even=False)
+    np.testing.assert_allclose(curves[:2], truth, atol=0.12)
+    assert truth[1, 0] < curves[2, 0] < truth[0, 0]  # One without examples gets the common curve.
+    fewer = Scored(*(column[::4] for column in both[1]))
+    as_given, even = (calibration.fit(both[0], fewer, 2, even=x)[:, 1] for x in (False, True))
+    np.testing.assert_allclose(as_given - even, np.log(true.sum() / len(fewer.scores)), atol=0.3)
+
+
+def test_fit_calibrates_and_real_false_facts_overrule_it(graph, tmp_path):
+    model, false = kgc.fit(graph, **FAST), calibration.false_facts(graph, graph.test)
+    assert not set(map(tuple, false)) & set(map(tuple, graph.facts))
+    assert model.probability(graph.triples("test")).mean() > 0.8
+    assert model.probability(graph.name(false)).mean() < 0.2
+    plausible = model.missing(60)[NAMES]
+    before = model.probability(plausible[::2]).mean()
+    model.calibrate(graph.triples("valid"), plausible[1::2])
+    assert model.probability(plausible[::2]).mean() < before - 0.2
+    model.save(tmp_path / "m")
+    saved = kgc.load(tmp_path / "m").probability(plausible)
+    np.testing.assert_array_equal(saved, model.probability(plausible))
+    with pytest.raises(ValueError, match="both true and false"):
+        model.calibrate(false=graph.triples("valid")[:1])
+
+
+@pytest.mark.parametrize("recipe", ["paper", "modern"])
+def test_a_file_of_format_1_can_be_calibrated(recipe, tmp_path):
+    model = kgc.load(FIXTURES / f"models/v1_{recipe}.safetensors")
+    assert model.calibration is None
+    test = model.graph.triples("test")
+    sampled = model.probability(test)
+    model.calibrate(test, [("reeds", "eats", "otter"), ("algae", "eats", "pike")])
+    model.save(tmp_path / "m")
+    assert kgc.load(tmp_path / "m").probability(test).mean() > max(0.8, sampled.mean())
+
+
+def test_without_validation_facts_there_are_scores_but_no_probabilities(graph):
+    model = kgc.fit(replace(graph, valid=graph.valid[:0]), **FAST | {"epochs": 1})
+    assert list(model.missing(3)) == [*NAMES, "score"]
+    for use in (model.calibrate, lambda: model.probability(graph.triples())):
+        with pytest.raises(ValueError, match="Give true and false facts"):
+            use()
+    model.calibrate(graph.triples("test"))
+    assert "probability" in model.missing(3)
+
+
+def test_missing_equals_trying_every_triple(graph, model, monkeypatch):
+    monkeypatch.setattr(ranking, "_SCORES", 9 * len(graph.entities))  # Several chunks.
+    every = set(product(graph.entities, graph.relations, graph.entities))
+    absent = pd.DataFrame(sorted(every - set(rows(graph.name(graph.facts)))), columns=NAMES)
+    expected = absent.assign(chance=model.probability(absent)).nlargest(25, "chance")
+    found = model.missing(25)
+    assert set(rows(found)) == set(rows(expected))
+    np.testing.assert_allclose(found.probability, expected.chance, atol=1e-5)
+
+
+def test_in_a_large_graph_missing_tries_ends_that_suit_the_relation(monkeypatch):
+    facts = [(f"city{i}", "capital_of", f"land{i}") for i in range(9)]
+    facts += [(f"land{i}", "has_capital", f"city{i}") for i in range(1, 9)]
+    model = kgc.fit(kgc.Graph.from_triples(facts, 0, 0), **FAST)
+    monkeypatch.setattr(missing, "_BUDGET", 200)
+    with pytest.warns(UserWarning, match="searching the 1.6e.02"):
+        found = rows(model.missing(1000))
+    assert len(found) == 2 * 9 * 9 - len(facts)
+    assert ("land0", "has_capital", "city0") in found  # Though neither end has had that role.
+
+
+def test_suspicious_finds_planted_facts(graph):
+    planted = [("f1", "spouse_of", "f3.1"), ("f2.1", "parent_of", "f4"), ("f3s", "cousin_of", "f2")]
+    model = kgc.fit(graph.extended(planted, 0, 0), **FAST | {"epochs": 0})
+    found = model.suspicious(5)
+    assert set(planted) <= set(rows(found))
+    assert found.probability.is_monotonic_increasing
+    with pytest.raises(ValueError, match="too small"):
+        kgc.fit(kgc.Graph.from_triples(planted, 0, 0), epochs=0).suspicious()
