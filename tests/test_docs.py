@@ -76,3 +76,20 @@ def headlines():
 def test_the_readmes_figures_are_the_records():
     table = "\n".join(headlines())
     assert f"|---|\n{table}\n\n" in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_figures_for_your_own_graph_are_the_records():
+    def read(name):
+        return pd.read_csv(ROOT / f"figures/{name}.csv", index_col=0)
+
+    codex, umls = read("codex_s"), read("modern_tuning").loc["umls"]
+    planted, costs = read("planted_facts"), read("whole_graph_cost")
+    quoted = [
+        f"| {codex.mrr.iloc[0]:.3f} | {codex.mrr.iloc[1]:.3f} with",
+        f"| {codex.classification_accuracy.iloc[0]:.1f}% |",
+        f"| {umls.mrr:.3f} | {umls.curve_mrr:.3f} with",
+        f"| {planted.found.iloc[0]:.0f} | {planted.found.iloc[1]:.0f} by",
+        *(f"| {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB |" for cost in costs.itertuples()),
+    ]
+    page = (ROOT / "docs/own-graph.md").read_text("utf-8")
+    assert [text for text in quoted if text not in page] == []

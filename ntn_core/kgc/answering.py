@@ -43,21 +43,23 @@ def answer(
             scored = _scores(model, questions[rows], blank, options)
             known = _known(facts, questions[rows], blank)
             for row, scores, taken in zip(rows, scored, known, strict=True):
-                wanted = min(
-                    top + len(taken) + 1, len(options)
-                )  # Enough to outlast those left out.
-                leading = np.flatnonzero(scores >= np.partition(scores, -wanted)[-wanted])
-                leading = leading[np.argsort(-scores[leading], kind="stable")]
+                leading = _leading(scores, top + len(taken) + 1)  # Some may yet be left out.
                 triples = np.tile(questions[row], (len(leading), 1))
                 triples[:, blank] = options[leading]
-                best = np.flatnonzero(graph.allows(triples) & ~np.isin(options[leading], taken))[
-                    :top
-                ]
+                new = graph.allows(triples) & ~np.isin(options[leading], taken)
+                best = np.flatnonzero(new)[:top]
                 parts.append(Answers(np.full(len(best), row), triples[best], scores[leading[best]]))
                 bar.update()
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(columns[0], kind="stable")
     return Answers(*(column[order] for column in columns))
+
+
+def _leading(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of at least the `count` highest scores, in order. In a tie the first leads."""
+    count = min(count, len(scores))
+    found = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return found[np.argsort(-scores[found], kind="stable")]
 
 
 def _scores(

@@ -90,9 +90,10 @@ class Model(nn.Module):
             right = naming.rows(graph, true, keep_false=False)
         if len(right) == 0:
             raise ValueError(f"there are no true facts to calibrate on. {_CALIBRATE}")
-        wrong = (
-            calibration.false_facts(graph, right) if false is None else naming.rows(graph, false)
-        )
+        if false is None:
+            wrong = calibration.false_facts(graph, right)
+        else:
+            wrong = naming.rows(graph, false)
         if len(wrong) == 0:
             raise ValueError(f"there are no false facts to calibrate on. {_CALIBRATE}")
         if (both := among(right, wrong)).any():
