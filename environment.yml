@@ -24,6 +24,7 @@ dependencies:
   - pytest-xdist
   - pyyaml
   - safetensors
+  - scipy
   - seaborn-base
   - threadpoolctl
   - tqdm

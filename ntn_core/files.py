@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
-# A wheel carries the notebooks, claims and data/ inside the package; a checkout has them beside it.
+# A wheel carries the notebooks, tables and data/ inside the package; a checkout has them beside it.
 ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 NOTEBOOKS, PUBLISHED, RUNS = ROOT / "notebooks", ROOT / "data/published", ROOT / "data/runs"
 EXAMPLES, FIGURES = ROOT / "examples", ROOT / "figures"

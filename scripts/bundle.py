@@ -1,4 +1,4 @@
-"""A build hook: a wheel carries the notebooks, records, claims and published numbers."""
+"""A build hook: a wheel carries the notebooks, records, tables and published numbers."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ class Bundle(BuildHookInterface):
             "data/published/*",
             "data/runs/*/*.json",
             "examples/*",
-            "figures/claims_*.csv",
+            "figures/*.csv",
         ):
             for path in Path(self.root).glob(pattern):
                 name = path.relative_to(self.root).as_posix()

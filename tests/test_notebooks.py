@@ -168,6 +168,7 @@ def test_any_setting_is_a_parameter_and_only_its_runs_are_trained(tmp_path):
         pytest.param("05_depth_efficiency", "imdb_accuracy", marks=pytest.mark.slow),
         ("06_beyond_the_paper", "modern_curves"),
         ("08_authors_code", "table7_as_coded"),
+        pytest.param("09_other_tasks", "logic_unrestricted", marks=pytest.mark.slow),
     ],
 )
 def test_without_records_a_notebook_runs_through_and_saves_nothing_empty(
@@ -181,12 +182,24 @@ def test_without_records_a_notebook_runs_through_and_saves_nothing_empty(
 def test_the_overview_prefers_your_claims_and_names_the_missing(run_cells, tmp_path):
     own = pd.read_csv(ROOT / "figures/claims_timing.csv")[:1].assign(claim="Mine")
     (tmp_path / "figures").mkdir()
-    for profile, count in [("paper", 34), ("quick", 1)]:
+    for profile, count in [("paper", 41), ("quick", 1)]:
         own.assign(profile=profile).to_csv(tmp_path / "figures/claims_timing.csv", index=False)
         gathered = run_cells("00_overview", profile=profile, out=tmp_path)["study"].frames["claims"]
         assert (len(gathered), "Mine" in set(gathered.claim)) == (count, True)
     text = (tmp_path / "figures/claims.md").read_text("utf-8")
-    assert "02_link_prediction, 03_logic, 05_depth_efficiency are missing" in text
+    assert "02_link_prediction, 03_logic, 05_depth_efficiency, 09_other_tasks are missing" in text
+
+
+def test_every_link_to_a_notebooks_heading_finds_it():
+    links = set(pd.read_csv(FIGURES / "claims.csv", na_filter=False).link)
+    for path in notebooks.select():
+        prose = " ".join(c.source for c in nbformat.read(path, 4).cells if c.cell_type != "code")
+        links |= set(re.findall(r"\]\((\w+\.ipynb#[^)]+)", prose))
+    for link in links:
+        name, heading = link.split("#")
+        cells = nbformat.read(NOTEBOOKS / name, 4).cells
+        prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+        assert heading.replace("-", " ") in re.findall("^#+ (.*)", prose, re.MULTILINE), link
 
 
 @pytest.mark.slow

@@ -49,6 +49,11 @@ def test_quick_sequence_models_beat_chance(quick):
     assert (quick("imdb_accuracy").groupby("model").accuracy.max() > 85).all()
 
 
+def test_quick_models_of_the_other_tasks_learn(quick):
+    assert (quick("sentiment").fine_nodes > 85).all()
+    assert quick("logic_unrestricted").set_index("model").test7["RNTN-Diag (tied)"] > 80
+
+
 def test_quick_outputs_say_so_and_settle_no_claim(quick, quick_out, planned, released):
     assert released("quick") <= planned(quick_out)
     assert len(quick("claims")) == len(pd.read_csv(ROOT / "figures/claims.csv"))

@@ -6,17 +6,20 @@ import sys
 import pytest
 import torch
 
-from ntn_core import kgc, logic, sequence
+from ntn_core import kgc, logic, sequence, trees
 from ntn_core.kgc import tasks as graphs
 from ntn_core.lab.models import trained
 from ntn_core.logic import tasks as pairs
 from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, sweep
 from ntn_core.sequence import tasks as texts
+from ntn_core.trees import tasks as treebanks
 
 SOURCES = {
     "graph": lambda: Source.of("family", kgc.family_graph(3)),
     "pairs": lambda: Source.of("pairs", logic.generate(1500)),
     "texts": lambda: Source.of("texts", sequence.generate(300)),
+    "unrestricted": lambda: Source.of("pairs", logic.generate(1500, unrestricted=True)),
+    "trees": treebanks.generated,
     None: lambda: NO_DATA,
 }
 TINY = {
@@ -26,6 +29,9 @@ TINY = {
     "logic": (pairs.PAPER, logic.Settings("ntn", 4, 5, epochs=30), "pairs"),
     "logic_statistics": (pairs.STATISTICS, NoSettings(), "pairs"),
     "tied_logic": (pairs.TIED, logic.tied.Settings(dimension=4, k=3, batch_size=20), "pairs"),
+    "learned_not": (pairs.PAPER, logic.Settings("diag", 4, 5, epochs=30), "unrestricted"),
+    "restarts": (pairs.TIED, logic.tied.Settings(dimension=4, k=3, restarts=1), "unrestricted"),
+    "sentiment": (treebanks.SENTIMENT, trees.Settings(dimension=4, epochs=1), "trees"),
     "exact_logic": (pairs.EXACT, pairs.Exact(authors_labels=False), "pairs"),
     "leakage": (graphs.LEAKAGE, NoSettings(), "graph"),
     "sequence": (
@@ -37,6 +43,9 @@ TINY = {
     "theorems": (texts.THEOREM, texts.Theorem(2, M=3, T=6, rank=4), None),
 }
 PINNED = {
+    "learned_not": ("07696a6a8ea0", 40.59782),
+    "restarts": ("55671803e654", 17.9452),
+    "sentiment": ("9c6da3693a8f", 0.4221),
     "tied_logic": ("75d094b47ce9", 13.10358),
     "exact_logic": ("61f8bba04e5f", 2800.0),
     "leakage": ("05acddb0a726", 100.0),
@@ -125,7 +134,7 @@ def test_a_task_loads_nothing_that_only_notebooks_need():
         "logic.tasks",
         "logic.timing",
         "sequence.tasks",
-        "trees",
+        "trees.tasks",
         "runs",
         "speed",
     ]

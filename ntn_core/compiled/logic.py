@@ -138,7 +138,7 @@ def _by_input(compose: Tensor, compare: Tensor) -> list[Tensor]:
 def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
     """Each projection becomes a matrix with one row per input number and k columns per term."""
     blocks, biases = [], []
-    layers = [("compose.", 0), ("compose.", 1), ("compare.", ...), ("compose.", 2)]
+    layers = ("compose.", 0), ("compose.", 1), ("compare.", ...), ("compose.", 2)
     for prefix, group in layers[: len(weights["compose.b"]) + 1]:
         own = {name[len(prefix) :]: w[group] for name, w in weights.items() if prefix in name}
         left, right = ([V.T] for V in own["V"].chunk(2, -1))

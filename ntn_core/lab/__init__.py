@@ -1,7 +1,8 @@
 """What every notebook uses: its `Study`, frames of results, statistics, claims and style."""
 
 from ntn_core.lab import widgets
-from ntn_core.lab.claims import Claim, Estimate
+from ntn_core.lab.claims import Claim
+from ntn_core.lab.estimates import Estimate
 from ntn_core.lab.results import authors_logic, curves, published, recorded
 from ntn_core.lab.shell import say, source
 from ntn_core.lab.study import Study

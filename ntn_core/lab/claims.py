@@ -1,112 +1,131 @@
-"""The rule that turns measurements into a verdict."""
+"""The rule that turns measurements into a verdict, and the sentence that gives its evidence."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import pandas as pd
 
+from ntn_core.lab.estimates import UNKNOWN, Estimate
 from ntn_core.lab.outputs import Table
 from ntn_core.lab.results import MISSING
-from ntn_core.lab.summary import rows_with, view
+from ntn_core.lab.summary import view
 
-HOLDS, FAILS, OPEN = "holds", "does not hold", "inconclusive"
+__all__ = ["RULE", "UNKNOWN", "Claim", "Differences", "Estimate", "table"]
+
+HOLDS, TIE, FAILS, OPEN = "holds", "tie", "does not hold", "inconclusive"
 HEADINGS = {"Source": "source", "Claim": "claim", "Verdict": "verdict"}
 HEADINGS |= {"Ours": "our_evidence", "The paper's": "paper_evidence"}
 RULE = (
-    "Each claim is a set of differences that it says are positive. One is supported if it lies "
-    "more than two standard errors above zero, and contradicted if as far below. A claim holds "
-    "if all are supported, or a majority where it says 'most'. It does not hold if contradictions "
-    "put that out of reach. Otherwise, or while its runs are incomplete, it is inconclusive."
+    "A claim makes one or more comparisons, and each gets a 95% interval from our runs. It is "
+    "clear if that lies wholly on the claim's side, and reversed if wholly on the other. If it "
+    "spans both but stays within 0.01 MRR, 1 point of accuracy or 10% of a time, it is a tie. "
+    "A claim holds if all are clear, or a majority where it says 'most', and is a tie if it would "
+    "hold but for ties. It does not hold if reversals put that out of reach. Otherwise, or while "
+    "its runs are incomplete, it is inconclusive."
 )
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A measured value. Estimates, and numbers, can be subtracted from one another."""
-
-    mean: float
-    error: float = 0.0  # Standard error.
-    complete: bool = True  # Whether every run behind it has a record.
-
-    def __sub__(self, other: "Estimate | float") -> "Estimate":
-        other = other if isinstance(other, Estimate) else Estimate(other)
-        error = math.hypot(self.error, other.error)
-        return Estimate(self.mean - other.mean, error, self.complete and other.complete)
-
-    def __truediv__(self, unit: float) -> "Estimate":
-        return Estimate(self.mean / unit, self.error / unit, self.complete)
-
-    def __rsub__(self, other: float) -> "Estimate":
-        return Estimate(other) - self
-
-    @classmethod
-    def of(cls, row: pd.Series, name: str, single_run: float = math.nan) -> "Estimate":
-        """From a row of `over_seeds`. `single_run` is the spread to assume for one seed."""
-        std = row.get(f"{name}_std", math.nan)
-        error = std / math.sqrt(row.seeds - 1) if row.seeds > 1 else single_run
-        return cls(row[name], error, row.status == "complete")
-
-    @classmethod
-    def at(
-        cls, table: pd.DataFrame, name: str, single_run: float = math.nan, **where: object
-    ) -> "Estimate":
-        """`of` the row that has the values `where`. It is unknown if the table lacks that row."""
-        rows = rows_with(table, where)
-        return cls.of(rows.iloc[0], name, single_run) if len(rows) else UNKNOWN
-
-
-UNKNOWN = Estimate(math.nan, math.nan, complete=False)
 Differences = Mapping[str, Estimate]
+_MARGINS = {"MRR": 0.01, "MRR or hit rate": 0.01, "points": 1.0}  # By unit; see also "times".
+_OUTCOMES = {HOLDS: "clear in", TIE: "a tie in", OPEN: "unsettled in", FAILS: "reversed in"}
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A claim, as named differences that it says are positive: all of them, or `most`."""
+    """A claim, as named values that it says exceed `beyond`: all of them, or `most`."""
 
     source: str
     words: str
-    unit: str
+    unit: str  # "times" is for a ratio of times.
     ours: Differences
-    paper: Differences | str  # The same differences in the paper's numbers, or its words.
+    paper: Differences | str  # The same values in the paper's numbers, or its words.
     most: bool = False
+    _: KW_ONLY
+    beyond: float = 0.0
+    measure: str = "The difference"  # What the values are, to begin a sentence.
+    evidence: str | None = None  # In place of the sentence that the values give.
+    as_coded: Differences | None = None  # The values with the authors' code for their equations.
+    link: str = ""  # To the notebook and heading that show it.
 
     @property
     def verdict(self) -> str:
-        values = self.ours.values()
-        if not values or not all(d.complete for d in values):
+        if not self.ours or not all(value.complete for value in self.ours.values()):
             return OPEN
-        needed = len(values) // 2 + 1 if self.most else len(values)
-        if sum(d.mean > 2 * d.error for d in values) >= needed:
+        counts, needed = self._outcomes(), len(self.ours) // 2 + 1 if self.most else len(self.ours)
+        if counts[HOLDS] >= needed:
             return HOLDS
-        return FAILS if sum(not d.mean < -2 * d.error for d in values) < needed else OPEN
+        if counts[HOLDS] + counts[TIE] >= needed:
+            return TIE
+        return FAILS if len(self.ours) - counts[FAILS] < needed else OPEN
 
+    def _outcomes(self) -> Counter[str]:
+        margin = 0.1 * self.beyond if self.unit == "times" else _MARGINS.get(self.unit, 0)
+        counts: Counter[str] = Counter()
+        for value in self.ours.values():
+            excess, half_width = value.mean - self.beyond, value.half_width
+            if abs(excess) > half_width:
+                counts[HOLDS if excess > 0 else FAILS] += 1
+            else:
+                counts[TIE if abs(excess) + half_width <= margin else OPEN] += 1
+        return counts
 
-def _evidence(differences: Differences | str, unit: str, spread: bool) -> str:
-    if isinstance(differences, str):
-        return differences
-    known = {name: d for name, d in differences.items() if not math.isnan(d.mean)}
-    if not known:
-        return MISSING
-    name, least = min(known.items(), key=lambda item: item[1].mean)
-    digits = 3 if "MRR" in unit else 2
-    error = f" ± {least.error:.{digits}f}" if spread and least.error > 0 else ""
-    text = f"{least.mean:+.{digits}f}{error} {unit} ({name})"
-    if len(differences) > 1:
-        text = f"{sum(d.mean > 0 for d in known.values())} of {len(known)} positive; least {text}"
-    return text + ("" if all(d.complete for d in differences.values()) else "; runs incomplete")
+    def sentence(self) -> str:
+        """The size of the effect, and how sure it is."""
+        known = {name: value for name, value in self.ours.items() if not math.isnan(value.mean)}
+        if not known:
+            return f"{MISSING.capitalize()}."
+        if not all(value.complete for value in self.ours.values()):
+            return f"{self.measure} is {self.span(known)} so far; runs are missing."
+        if self.evidence is not None:
+            return self.evidence
+        name, weakest = min(known.items(), key=lambda item: item[1].mean)
+        size = self._number(weakest.mean)
+        if weakest.error > 0:
+            size += f" ± {self._number(weakest.half_width)}"
+        if len(known) == 1:
+            return f"{self.measure} is {size} {self.unit}."
+        counts, text = self._outcomes(), f"{self.measure} is {self.span(known)}"
+        if counts[HOLDS] == len(known):
+            return (
+                f"{text}, and clear in {'both' if len(known) == 2 else f'all {len(known)}'} cases."
+            )
+        *some, last = (f"{words} {counts[key]}" for key, words in _OUTCOMES.items() if counts[key])
+        tally = f"{', '.join(some)} and {last}" if some else last
+        return f"{text}. Of {len(known)} cases it is {tally}. The weakest, at {size}, is {name}."
+
+    def span(self, values: Differences | str) -> str:
+        """From the least to the greatest, with the unit."""
+        if isinstance(values, str):
+            return values
+        means = sorted(value.mean for value in values.values() if not math.isnan(value.mean))
+        if not means:
+            return "unknown"
+        return (
+            " to ".join(dict.fromkeys(map(self._number, (means[0], means[-1])))) + f" {self.unit}"
+        )
+
+    def _number(self, value: float) -> str:
+        digits = {"MRR": 3, "MRR or hit rate": 3, "points": 1}.get(self.unit, 2)
+        return f"{value:z.{digits}f}".replace("-", "−")
 
 
 def table(claims: Sequence[Claim], profile: str) -> Table:
     """Only the paper's protocol can settle a claim; other profiles just show their evidence."""
-    data = pd.DataFrame(
-        {
+    rows = []
+    for claim in claims:
+        row = {
             "source": claim.source,
             "claim": claim.words,
-            "paper_evidence": _evidence(claim.paper, claim.unit, spread=False),
-            "our_evidence": _evidence(claim.ours, claim.unit, spread=True),
+            "paper_evidence": claim.span(claim.paper),
+            "our_evidence": claim.sentence(),
             "verdict": claim.verdict if profile == "paper" else OPEN,
+            "as_coded_evidence": "",
+            "as_coded_verdict": "",
+            "link": claim.link,
         }
-        for claim in claims
-    )
+        if claim.as_coded is not None and profile == "paper":
+            coded = replace(claim, ours=claim.as_coded)
+            row |= {"as_coded_evidence": coded.sentence(), "as_coded_verdict": coded.verdict}
+        rows.append(row)
+    data = pd.DataFrame(rows)
     return Table("claims", f"Claims and verdicts. {RULE}", data, view(data, HEADINGS))

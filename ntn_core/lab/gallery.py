@@ -6,6 +6,8 @@ from pathlib import Path
 
 import nbformat
 
+from ntn_core.lab.outputs import beside_notebooks
+
 
 def gallery(notebooks: Iterable[Path]) -> str:
     parts = [
@@ -21,7 +23,7 @@ def gallery(notebooks: Iterable[Path]) -> str:
             if match := re.fullmatch(r"<(table|figure) (\w+)>", data.get("text/plain", "")):
                 kind, name = match.groups()
                 other = "[LaTeX]({}.tex)" if kind == "table" else "[PDF]({}.pdf)"
-                parts += [f"### {name}", data["text/markdown"].strip()]
+                parts += [f"### {name}", beside_notebooks(data["text/markdown"].strip())]
                 parts += [f"![{name}]({name}.png)"] * (kind == "figure")
                 parts += [f"[CSV]({name}.csv), {other.format(name)}"]
     return "\n\n".join(parts) + "\n"

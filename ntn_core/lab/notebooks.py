@@ -30,6 +30,7 @@ EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's r
     "beyond": ("06", "leakage exact_logic tied_logic"),
     "modern": ("06", "modern kgc"),
     "authors_code": ("08", "logic kgc"),
+    "other_tasks": ("09", "sentiment logic tied_logic"),
     "scaling": ("06", "scaling"),
     "timing": ("04", "logic_timing kgc_timing"),
     "speed": ("04", "speed"),
@@ -109,11 +110,11 @@ def sweep(experiments: Sequence[str], out: Path, **parameters: Any) -> None:
 
 def publish(only: Sequence[str] = ()) -> None:
     """Render `notebooks/` in place, and `figures/`, from the committed records."""
-    with tempfile.TemporaryDirectory() as folder:
-        for path in select(only):
-            print(path.stem, file=sys.stderr, flush=True)
+    for path in select(only):
+        print(path.stem, file=sys.stderr, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
             execute(path, path, cwd=Path(folder))
-        for made in Path(folder).glob("build/paper/figures/*"):
-            with replacing(FIGURES / made.name) as temporary:
-                shutil.copyfile(made, temporary)
+            for made in Path(folder).glob("build/paper/figures/*"):
+                with replacing(FIGURES / made.name) as temporary:
+                    shutil.copyfile(made, temporary)
     write_text(FIGURES / "README.md", gallery(sorted(select())))

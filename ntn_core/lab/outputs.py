@@ -38,6 +38,11 @@ def markdown_table(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def beside_notebooks(markdown: str) -> str:
+    """Markdown from a notebook, with its links to the others as they lead from `figures/`."""
+    return re.sub(r"\]\((?=\w+\.ipynb)", "](../notebooks/", markdown)
+
+
 def png(figure: matplotlib.figure.Figure) -> bytes:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
     return buffer.getvalue()
@@ -65,11 +70,12 @@ class Table:
     caption: str
     data: pd.DataFrame
     view: pd.DataFrame
+    markdown: str | None = None  # In place of the view's.
 
     def save(self, folder: Path | None, profile: str, notice: str = "") -> list[dict[str, Any]]:
         """Write the files, unless `folder` is None, and return what a notebook should display."""
         caption = f"{notice} {self.caption}".strip()
-        markdown = f"{markdown_text(caption)}\n\n{markdown_table(self.view)}\n"
+        markdown = f"{markdown_text(caption)}\n\n{self.markdown or markdown_table(self.view)}\n"
         if folder is None:
             return [{"text/markdown": markdown, "text/plain": "<unsaved table>"}]
         lines = [self.view.columns, *self.view.to_numpy(object)]
@@ -78,7 +84,7 @@ class Table:
         latex += [rf"\begin{{tabular}}{{{'l' * self.view.shape[1]}}}", r"\hline", head, r"\hline"]
         latex += [*body, r"\hline", r"\end{tabular}", r"\end{table}", ""]
         write_text(folder / f"{self.name}.csv", _numbers(self.data, profile, notice))
-        write_text(folder / f"{self.name}.md", markdown)
+        write_text(folder / f"{self.name}.md", beside_notebooks(markdown))
         write_text(folder / f"{self.name}.tex", "\n".join(latex))
         return [{"text/markdown": markdown, "text/plain": f"<table {self.name}>"}]
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 from IPython import get_ipython
-from IPython.display import Code, Markdown, display
+from IPython.display import Code, Image, Markdown, display
+from matplotlib.figure import Figure
 
-from ntn_core.lab.outputs import markdown_table
+from ntn_core.lab.outputs import markdown_table, png
 
 _INTERRUPTED = "Interrupted. Finished runs are kept: run the cell again to resume."
 
@@ -17,8 +18,11 @@ class StaleError(ValueError):
     """The parameters have changed since the results were made."""
 
 
-def say(content: str | pd.DataFrame) -> None:
-    """Display Markdown, such as a sentence computed from results, or a whole small frame."""
+def say(content: str | pd.DataFrame | Figure) -> None:
+    """Display Markdown, such as a sentence computed from results, a small frame or a figure."""
+    if isinstance(content, Figure):
+        display(Image(png(content)))
+        return
     if isinstance(content, pd.DataFrame):
         cells = content.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell)
         content = markdown_table(cells.where(content.notna(), "–"))

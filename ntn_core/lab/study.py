@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from IPython.display import Image, display
+from IPython.display import display
 from matplotlib.figure import Figure
 
 from ntn_core.files import RUNS, write_text
 from ntn_core.lab import captions, claims, grids, models, outputs, parameters, shell
 from ntn_core.lab.results import MISSING, frame
 from ntn_core.lab.summary import view
+from ntn_core.lab.verdicts import verdicts
 from ntn_core.runs import Run, Source, Task, on_recorded_machine, sweep
 
 SWEEP = "NTN_SWEEP"  # Set by `ntn sweep` to the tasks that it wants trained. Nothing else is saved.
@@ -185,15 +186,18 @@ class Study:
         caption = "The claims of this notebook."
         if not settled:
             caption += " Only the full protocol settles a claim; this shows the evidence alone."
-        shown = table.view.drop(columns="Source")
-        output = outputs.Table(f"claims_{topic}", caption, table.data, shown)
+        output = verdicts(f"claims_{topic}", caption, table.data)
         self._show(output, results, save=not self.overrides)
+
+    def all_claims(self, gathered: pd.DataFrame, caption: str, on: str) -> None:
+        """Display and save the rows that `claims` saved, by their column `topic`. See `table`."""
+        self._show(verdicts("claims", caption, gathered), (), on)
 
     def picture(self, figure: Figure, caption: str = "") -> None:
         """Display a figure that is not made from records, and so is not saved."""
         if caption:
             shell.say(outputs.markdown_text(caption))
-        display(Image(outputs.png(figure)))
+        shell.say(figure)
 
     def notice(self, *results: pd.DataFrame, on: str | None = None) -> str:
         """What made these results and which of them are missing, as a caption begins."""

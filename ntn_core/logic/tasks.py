@@ -42,6 +42,13 @@ def generated() -> Source:
     return Source.of("generated logic", generate(150_000), "generated logic pairs")
 
 
+@cache
+def generated_unrestricted() -> Source:
+    """The same, with `not` anywhere."""
+    corpus = generate(30_000, unrestricted=True)
+    return Source.of("generated unrestricted logic", corpus, "generated logic pairs")
+
+
 def with_averages(results: pd.DataFrame) -> pd.DataFrame:
     """Add the plain mean of Tests 1 to 12, over all pairs and over the sound ones."""
     averages = {}
@@ -49,6 +56,13 @@ def with_averages(results: pd.DataFrame) -> pd.DataFrame:
         tests = results.reindex(columns=[prefix + test for test in TESTS])
         averages[f"{prefix}average"] = tests.mean(axis=1, skipna=False)
     return results.assign(**averages)
+
+
+def as_the_authors_scored(results: pd.DataFrame) -> pd.DataFrame:
+    """Take the scores in chunks for those runs that have them, which are of "smd_as_coded"."""
+    chunked = results.reindex(columns=[f"chunked_{split}" for split in _SPLITS])
+    scores = {split: chunked[f"chunked_{split}"].fillna(results[split]) for split in _SPLITS}
+    return results.assign(**scores)
 
 
 def accuracies(classify: Callable[[Pairs], Any], corpus: Corpus) -> dict[str, float]:

@@ -30,7 +30,7 @@ class Settings:
     """Defaults that are meant to need no tuning."""
 
     model: ModelChoice = "diag"
-    dimension: int = 48  # Complex dimensions for comp.
+    dimension: int = 32  # Complex dimensions for comp.
     m: int | None = None  # Rank of SMD's slices.
     learning_rate: float = 0.05  # Adagrad's.
     word_rate: float = 0.1  # The same, for the words' vectors.
@@ -141,11 +141,11 @@ class Model(nn.Module):
 
     def plot(self, tree: Tree | str) -> "Figure":
         """One tree, with each node coloured by the label that the model gives it."""
-        from ntn_core.trees.drawing import draw
+        from ntn_core.trees.drawing import picture
 
         if len(trees := as_trees(tree)) > 1:
             raise ValueError(f"plot takes one tree, not {len(trees)}")
-        return draw(trees[0], self.probabilities(self.encode(trees)).argmax(1), self.labels)
+        return picture(trees[0], self.probabilities(self.encode(trees)).argmax(1), self.labels)
 
     def save(self, path: File) -> None:
         """Write one safetensors file, atomically, for `trees.load`."""

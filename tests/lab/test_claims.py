@@ -1,35 +1,95 @@
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from ntn_core.lab import Claim, Estimate
+from ntn_core.lab import Claim, Estimate, claims, over_seeds
+from ntn_core.lab.verdicts import verdicts
+
+CLEAR, REVERSED, TIED, WIDE = Estimate(2, 1), Estimate(-2, 1), Estimate(0.2, 0.4), Estimate(1.9, 1)
+
+
+def claim(values, unit="points", **options):
+    return Claim(
+        "A paper", "Some words", unit, dict(zip("abc", values, strict=False)), "said", **options
+    )
 
 
 @pytest.mark.parametrize(
-    ("means", "most", "verdict"),
+    ("values", "most", "verdict"),
     [
-        ([3, 2.1], False, "holds"),
-        ([3, 1.9], False, "inconclusive"),
-        ([3, -1.9], False, "inconclusive"),
-        ([3, -2.1], False, "does not hold"),
-        ([3, 3, -9], True, "holds"),
-        ([3, 0, -9], True, "inconclusive"),
-        ([9, -3, -3], True, "does not hold"),
+        ([CLEAR, Estimate(0.1, 0.01)], False, "holds"),
+        ([CLEAR, WIDE], False, "inconclusive"),
+        ([CLEAR, Estimate(2.7, 1, freedom=4)], False, "inconclusive"),  # Student's t is 2.78.
+        ([CLEAR, Estimate(2.8, 1, freedom=4)], False, "holds"),
+        ([CLEAR, TIED], False, "tie"),
+        ([CLEAR, Estimate(0.3, 0.4)], False, "inconclusive"),  # Its interval passes a point.
+        ([CLEAR, Estimate(-0.1, 0.01)], False, "does not hold"),  # Small, but not a tie.
+        ([TIED, WIDE], False, "inconclusive"),
+        ([TIED, REVERSED], False, "does not hold"),
+        ([Estimate(9, math.nan)], False, "inconclusive"),
+        ([CLEAR, CLEAR, REVERSED], True, "holds"),
+        ([CLEAR, TIED, REVERSED], True, "tie"),
+        ([CLEAR, WIDE, REVERSED], True, "inconclusive"),
+        ([CLEAR, REVERSED, REVERSED], True, "does not hold"),
+        ([CLEAR, Estimate(9, 1, complete=False)], False, "inconclusive"),
+        ([], False, "inconclusive"),
     ],
 )
-def test_the_verdict_rule(means, most, verdict):
-    def judge(complete):
-        differences = {str(i): Estimate(mean, 1, complete) for i, mean in enumerate(means)}
-        return Claim("", "", "", differences, "", most).verdict
-
-    assert (judge(True), judge(False)) == (verdict, "inconclusive")
+def test_the_verdict_rule(values, most, verdict):
+    assert claim(values, most=most).verdict == verdict
 
 
-def test_an_estimate_is_its_rows_mean_and_standard_error_or_else_unknown():
-    table = pd.DataFrame({"model": ["a", "b"], "x": [3.0, 5.0], "x_std": [2.0, math.nan]})
-    table = table.assign(seeds=[5, 1], status="complete")
-    assert Estimate.at(table, "x", model="a") == Estimate(3, 1)
-    assert Estimate.at(table, "x", 0.5, model="b") == Estimate(5, 0.5)
+@pytest.mark.parametrize(
+    ("unit", "beyond", "margin"), [("MRR", 0, 0.01), ("points", -2, 1), ("times", 3, 0.3)]
+)
+def test_each_unit_has_its_margin(unit, beyond, margin):
+    for share, verdict in [(0.99, "tie"), (1.01, "inconclusive")]:
+        assert (
+            claim([Estimate(beyond, share * margin / 1.96)], unit, beyond=beyond).verdict == verdict
+        )
+
+
+def test_a_difference_has_welchs_interval():
+    a, b = np.random.default_rng(0).normal(size=(2, 8)) * [[1], [3]]
+    runs = pd.DataFrame({"model": ["a"] * 8 + ["b"] * 3, "x": [*a, *b[:3]], "status": "ok"})
+    table = over_seeds(runs, ["model"], ["x"])
+    lead = Estimate.at(table, "x", model="a") - Estimate.at(table, "x", model="b")
+    expected = stats.ttest_ind(a, b[:3], equal_var=False).confidence_interval()
+    assert (lead.mean - lead.half_width, lead.mean + lead.half_width) == pytest.approx(expected)
     assert not Estimate.at(table, "x", model="c").complete
-    assert Claim("", "", "", {}, "").verdict == "inconclusive"
+
+
+def test_one_run_has_no_interval_and_a_ratio_adds_relative_errors():
+    assert math.isnan(Estimate.of_sample(1, 0, 1, True).half_width)
+    ratio = Estimate(10, 0.3) / Estimate(2, 0.08)
+    assert (ratio.mean, ratio.error) == pytest.approx((5, 0.25))
+
+
+@pytest.mark.parametrize(
+    ("values", "sentence"),
+    [
+        ([CLEAR], "Its lead is 2.0 ± 2.0 points."),
+        ([CLEAR, Estimate(5, 1)], "Its lead is 2.0 to 5.0 points, and clear in both cases."),
+        (
+            [CLEAR, REVERSED, TIED],
+            "Its lead is −2.0 to 2.0 points. Of 3 cases it is clear in 1, a tie in 1 and reversed "
+            "in 1. The weakest, at −2.0 ± 2.0, is b.",
+        ),
+        ([CLEAR, claims.UNKNOWN], "Its lead is 2.0 points so far; runs are missing."),
+        ([claims.UNKNOWN], "Not yet run."),
+    ],
+)
+def test_evidence_is_a_sentence(values, sentence):
+    assert claim(values, measure="Its lead").sentence() == sentence
+
+
+def test_the_codes_verdict_is_shown_only_where_it_differs():
+    def shown(coded, profile="paper"):
+        judged = claims.table([claim([CLEAR], as_coded={"a": coded})], profile)
+        return verdicts("claims", "", judged.data).markdown
+
+    assert "✗ does not hold" in shown(REVERSED)
+    assert "coded" not in shown(CLEAR) + shown(REVERSED, "quick")

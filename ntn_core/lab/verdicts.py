@@ -1,0 +1,50 @@
+"""Judged claims as a reader sees them: counted, marked, and linked to their evidence."""
+
+import pandas as pd
+
+from ntn_core.lab.claims import FAILS, HEADINGS, HOLDS, OPEN, TIE
+from ntn_core.lab.outputs import Table, markdown_text
+from ntn_core.lab.summary import view
+
+# Each has its own background behind white text, so that it reads in a light or a dark theme.
+_MARKS = {
+    HOLDS: ("✓", "#00704a"),
+    TIE: ("≈", "#0b62a4"),
+    FAILS: ("✗", "#b3400a"),
+    OPEN: ("?", "#666666"),
+}
+
+
+def badge(verdict: str) -> str:
+    mark, colour = _MARKS[verdict]
+    style = f"background-color:{colour};color:white;padding:1px 5px;white-space:nowrap"
+    return f'<span style="{style}">{mark} {verdict}</span>'
+
+
+def tally(claims: pd.DataFrame) -> str:
+    """How many of these claims have each verdict."""
+    counts = claims.verdict.value_counts()
+    return ", ".join(f"{badge(name)} {counts[name]}" for name in _MARKS if name in counts)
+
+
+def _row(claim: pd.Series) -> str:
+    text = claim.map(markdown_text)
+    evidence = text.our_evidence + (f" [See it]({claim.link})" if claim.link else "")
+    evidence += f"<br>*Published:* {text.paper_evidence}."
+    if claim.as_coded_verdict not in ("", claim.verdict):
+        evidence += f"<br>*As the authors coded it:* {badge(claim.as_coded_verdict)} "
+        evidence += text.as_coded_evidence
+    return f"| {badge(claim.verdict)} | {text.claim}<br>*{text.source}* | {evidence} |"
+
+
+def verdicts(name: str, caption: str, claims: pd.DataFrame) -> Table:
+    """Rows of `claims.table`, under a heading for each `topic` if they have that column."""
+    topics = claims.groupby("topic", sort=False) if "topic" in claims else [("", claims)]
+    parts = []
+    for topic, own in topics:
+        rows = ["| Verdict | Claim | Evidence |", "| :-- | :-- | :-- |"]
+        rows += [_row(claim) for _, claim in own.iterrows()]
+        parts += [f"#### {markdown_text(topic)}"] if topic else []
+        parts += [tally(own), "\n".join(rows)]
+    caption += " A gap or a lead is positive if it favours the claim. ± gives a 95% interval."
+    return Table(name, caption, claims, view(claims, HEADINGS), "\n\n".join(parts))
