@@ -20,6 +20,8 @@ dependencies:
   - papermill
   - pooch
   - psutil
+  - pyarrow
+  - pyoxigraph
   - pytest
   - pytest-xdist
   - pyyaml
@@ -32,4 +34,5 @@ dependencies:
   - xopen
   - pip
   - pip:
+      - chardet>=7.8
       - --editable .
