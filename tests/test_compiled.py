@@ -90,3 +90,8 @@ def test_denormals_work_again_afterwards():
     with denormals_flushed():
         pass
     assert np.float32(2e-38) * np.float32(0.25) > 0
+
+
+def test_flushing_denormals_raises_no_underflow():
+    with np.errstate(under="raise"), denormals_flushed(), denormals_flushed():
+        assert (torch.tensor(2e-38) / 4).item() == 0

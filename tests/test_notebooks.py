@@ -123,6 +123,17 @@ def papermill(name, folder, **parameters):
     return subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
 
 
+def test_a_folder_may_have_braces_in_its_name(tmp_path, monkeypatch):
+    (folder := tmp_path / "{a} {}").mkdir()
+    cells = [nbformat.v4.new_markdown_cell("# Tiny"), nbformat.v4.new_code_cell("out = None")]
+    cells[1].metadata.tags = ["parameters"]
+    metadata = nbformat.read(notebooks.select()[0], 4).metadata
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), folder / "01_a.ipynb")
+    monkeypatch.setattr(notebooks, "NOTEBOOKS", folder)
+    notebooks.reproduce(folder / "{out}")
+    assert "{out}" in nbformat.read(folder / "{out}/notebooks/01_a.ipynb", 4).cells[-1].source
+
+
 def test_a_misspelt_parameter_is_an_error(tmp_path):
     result = papermill("01_layers.ipynb", tmp_path, profle="quick")
     assert result.returncode != 0

@@ -74,7 +74,8 @@ class Packing:
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
     """Weight decay drives unused weights towards zero, where arithmetic is many times slower."""
-    already = bool(np.float32(2e-38) * np.float32(0.25) == 0)
+    with np.errstate(under="ignore"):  # The probe underflows on purpose.
+        already = bool(np.float32(2e-38) * np.float32(0.25) == 0)
     torch.set_flush_denormal(True)
     try:
         yield

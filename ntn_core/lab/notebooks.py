@@ -57,6 +57,11 @@ def _own_kernel() -> Iterator[None]:
             yield
 
 
+def _literal(path: Path) -> str:
+    """papermill fills a path in with its parameters, as `str.format` does."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
 def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: Any) -> None:
     """Run a notebook and write it, without clock times or progress bars, to `target`."""
     for name in ("papermill", "asyncio"):  # On Ctrl-C they log the cell's whole traceback.
@@ -64,7 +69,7 @@ def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: A
     with _own_kernel():
         try:
             notebook = papermill.execute_notebook(
-                source, None, parameters, kernel_name="python3", cwd=cwd,
+                _literal(source), None, parameters, kernel_name="python3", cwd=cwd,
                 progress_bar=False, stderr_file=sys.stderr, start_timeout=300,
             )  # fmt: skip
         except papermill.PapermillExecutionError as error:
@@ -92,7 +97,7 @@ def reproduce(out: Path, only: Sequence[str] = (), **parameters: Any) -> None:
     (out / "notebooks").mkdir(parents=True, exist_ok=True)
     for number, path in enumerate(paths, 1):
         print(f"[{number}/{len(paths)}] {path.stem}", file=sys.stderr, flush=True)
-        declared = papermill.inspect_notebook(path)
+        declared = papermill.inspect_notebook(_literal(path), {})
         own = {name: value for name, value in parameters.items() if name in declared}
         execute(path, out / "notebooks" / path.name, out=str(out), **own)
     write_text(out / "figures/README.md", gallery(sorted((out / "notebooks").glob("*.ipynb"))))

@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -99,4 +99,12 @@ def _cluster(scheduler: str) -> Iterator[Pool]:
         # Data travels with each run, so that workers need neither our disk nor a download.
         warnings.filterwarnings("ignore", "Sending large graph")
         submit = client.get_executor(pure=False).submit
-        yield Pool(submit, lambda: max(1, sum(client.nthreads().values())))
+        try:
+            yield Pool(submit, lambda: max(1, sum(client.nthreads().values())))
+        except Exception as error:  # Dask cancels every future when it loses its scheduler.
+            if client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise ValueError(
+                f"lost the Dask scheduler at {scheduler}, or it cancelled our runs. Finished runs "
+                "are kept, and the same command resumes"
+            ) from None

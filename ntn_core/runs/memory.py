@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -15,6 +16,8 @@ def peak_gigabytes() -> float:
     """The most memory that this process has held so far."""
     if sys.platform == "linux":  # There ru_maxrss starts from the parent's peak.
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024e-9
+    if sys.platform == "win32":  # It has no `resource`.
+        return psutil.Process().memory_info().peak_wset / 1e9
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9

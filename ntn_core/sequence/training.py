@@ -69,7 +69,7 @@ class Classifier(nn.Module):
         logits = torch.cat([self(batch[:, 1:]) for batch in table.split(250)])
         if not logits.isfinite().all():
             raise DivergedError("the model gives non-finite scores")
-        return 100 * float(((logits > 0) == table[:, 0]).double().mean())
+        return 100 * int(((logits > 0) == table[:, 0]).sum()) / len(table)
 
     def save(self, path: File) -> None:
         """Write one safetensors file, atomically, for `sequence.load`."""

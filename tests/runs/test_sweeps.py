@@ -181,6 +181,26 @@ def test_two_sweeps_divide_one_folder(toy, log, tmp_path):
     assert values(runs, tmp_path) == [0, 6, 12]
 
 
+@pytest.mark.slow
+def test_a_lost_scheduler_is_named_and_the_sweep_resumes(toy, log, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    runs = toy.runs(log, "ok", "wait")
+    cluster = distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+    with ThreadPoolExecutor() as threads:
+        with cluster:
+            future = threads.submit(sweep, runs, tmp_path, scheduler=cluster.scheduler_address)
+            until(lambda: len(attempts(log)) == 2 or future.done())
+            cluster.sync(cluster.scheduler.close)
+            (log / "go").touch()
+        with pytest.raises(ValueError, match=r"lost the Dask scheduler.* same command resumes"):
+            future.result(timeout=120)
+    sweep(runs, tmp_path, workers=1)
+    assert values(runs, tmp_path) == [0, 6]
+    assert sorted(seed for seed, _ in attempts(log)) == [0, 1, 1]
+
+
 def test_a_dask_cluster_survives_a_killed_worker(toy, log, tmp_path):
     distributed = pytest.importorskip("distributed")
     runs = toy.runs(log, "wait", "wait", "ok", "ok")

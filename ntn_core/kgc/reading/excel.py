@@ -39,7 +39,14 @@ def rows(path: Path, sheet: str | None, notes: list[str]) -> Rows:
         values, formulas = (load(io.BytesIO(data), data_only=stored) for stored in (True, False))
         sheets = {page.title: (formulas[page.title], page) for page in values.worksheets}
         yield from _cells(sheets[_choose(sheets, sheet, notes)], notes)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        SyntaxError,
+        AttributeError,
+    ) as error:
         raise TripleFileError(f"the workbook is cut short or damaged ({error})") from None
 
 
