@@ -26,6 +26,7 @@ dependencies:
   - pytest-xdist
   - pyyaml
   - safetensors
+  - scipy
   - seaborn-base
   - threadpoolctl
   - tqdm

@@ -30,6 +30,7 @@ EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's r
     "beyond": ("06", "leakage exact_logic tied_logic"),
     "modern": ("06", "modern kgc"),
     "authors_code": ("08", "logic kgc"),
+    "other_tasks": ("09", "sentiment logic tied_logic"),
     "answers": ("06", "fact_classification planted_facts"),
     "whole_graph": ("06", "whole_graph_timing"),
     "scaling": ("06", "scaling"),
@@ -58,6 +59,11 @@ def _own_kernel() -> Iterator[None]:
             yield
 
 
+def _literal(path: Path) -> str:
+    """papermill fills a path in with its parameters, as `str.format` does."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
 def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: Any) -> None:
     """Run a notebook and write it, without clock times or progress bars, to `target`."""
     for name in ("papermill", "asyncio"):  # On Ctrl-C they log the cell's whole traceback.
@@ -65,7 +71,7 @@ def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: A
     with _own_kernel():
         try:
             notebook = papermill.execute_notebook(
-                source, None, parameters, kernel_name="python3", cwd=cwd,
+                _literal(source), None, parameters, kernel_name="python3", cwd=cwd,
                 progress_bar=False, stderr_file=sys.stderr, start_timeout=300,
             )  # fmt: skip
         except papermill.PapermillExecutionError as error:
@@ -93,7 +99,7 @@ def reproduce(out: Path, only: Sequence[str] = (), **parameters: Any) -> None:
     (out / "notebooks").mkdir(parents=True, exist_ok=True)
     for number, path in enumerate(paths, 1):
         print(f"[{number}/{len(paths)}] {path.stem}", file=sys.stderr, flush=True)
-        declared = papermill.inspect_notebook(path)
+        declared = papermill.inspect_notebook(_literal(path), {})
         own = {name: value for name, value in parameters.items() if name in declared}
         execute(path, out / "notebooks" / path.name, out=str(out), **own)
     write_text(out / "figures/README.md", gallery(sorted((out / "notebooks").glob("*.ipynb"))))
@@ -111,11 +117,11 @@ def sweep(experiments: Sequence[str], out: Path, **parameters: Any) -> None:
 
 def publish(only: Sequence[str] = ()) -> None:
     """Render `notebooks/` in place, and `figures/`, from the committed records."""
-    with tempfile.TemporaryDirectory() as folder:
-        for path in select(only):
-            print(path.stem, file=sys.stderr, flush=True)
+    for path in select(only):
+        print(path.stem, file=sys.stderr, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
             execute(path, path, cwd=Path(folder))
-        for made in Path(folder).glob("build/paper/figures/*"):
-            with replacing(FIGURES / made.name) as temporary:
-                shutil.copyfile(made, temporary)
+            for made in Path(folder).glob("build/paper/figures/*"):
+                with replacing(FIGURES / made.name) as temporary:
+                    shutil.copyfile(made, temporary)
     write_text(FIGURES / "README.md", gallery(sorted(select())))
