@@ -109,6 +109,8 @@ def fit(
                 search.leader.run(settings.epochs, on_epoch=on_epoch)
             finally:
                 search.leader.close()
+            if saver.due():  # The loop stops short of its own check after the last epoch.
+                saver.save()
             _finish(search.leader, begin)
     except KeyboardInterrupt:
         if not keep_on_interrupt:
