@@ -25,6 +25,8 @@ def colour(model: str) -> Any:
     family = model.split()[0].rstrip(",")
     if model.startswith("NTN (k=1)"):
         return PALETTE[1]
+    if model.endswith("(tied)"):  # RNTN-Diag's blue, darker.
+        return tuple(0.45 * part for part in PALETTE[0])
     if rank := re.search(r"SMD \(m=(\d+)", model):  # Darker as the rank grows.
         return sns.color_palette("RdPu", as_cmap=True)(0.35 + 0.14 * math.log2(int(rank[1])))
     return PALETTE[_COLOURS.get(family, _COLOURS.get(family.removeprefix("R"), 5))]
@@ -59,11 +61,15 @@ def spread(ax: Any, data: pd.DataFrame, x: str, y: str, colours: Mapping[str, An
 
 
 def legend(
-    figure: matplotlib.figure.Figure, colours: Mapping[str, Any], *, authors: bool = False
+    figure: matplotlib.figure.Figure, colours: Mapping[str, Any], *, authors: bool | str = False
 ) -> None:
-    """One key to the colours, beside all the panels. `authors` adds one to `OURS` and `PAPER`."""
+    """One key to the colours, beside all the panels.
+
+    `authors` adds one to `OURS` and `PAPER`, and may be the label of the latter.
+    """
     lines = [Line2D([], [], color=c, linewidth=3, label=name) for name, c in colours.items()]
     if authors:
         lines += [Line2D([], [], color="0.2", label="ours", **OURS)]
-        lines += [Line2D([], [], color="0.2", label="the authors'", **PAPER)]
+        theirs = authors if isinstance(authors, str) else "the authors'"
+        lines += [Line2D([], [], color="0.2", label=theirs, **PAPER)]
     figure.legend(handles=lines, loc="outside right center", fontsize=9)
