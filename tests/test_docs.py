@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from ntn_core.files import EXAMPLES, ROOT
+from ntn_core.lab import published
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -71,6 +72,30 @@ def headlines():
         rounds = modern[(modern.dataset == name.lower()) & modern.model.str.startswith("NTN-Comp")]
         ours, paper = rounds.mrr[rounds.valid_mrr.idxmax()], rounds.paper_mrr.max()
         yield f"| NTN-Comp, modern recipe | Filtered MRR on {name} | {ours:.3f} | {paper:.3f} |"
+
+
+def beyond_the_paper():
+    """The rows of its second table."""
+
+    def table(name):
+        return pd.read_csv(ROOT / f"figures/{name}.csv").set_index("model")
+
+    moods, sizes = table("sentiment"), table("logic_unrestricted").query("trained_on == 4")
+    socher = moods.paper_fine_roots["RNTN"]
+    for model in ("RNTN", "RNTN-SMD (m=2)", "RNTN-Diag"):
+        ours = moods.fine_roots[model]
+        yield f"| {model} | Sentiment of sentences, five classes (%) | {ours:.1f} | {socher:.1f}, "
+    bowman = published("bowman").query("trained_on == 4").test12.max()
+    for model in ("RNTN", "RNTN-Diag", "RNTN-Diag (tied)"):
+        ours = sizes.test12[model]
+        yield f"| {model} | Unrestricted logic, size 12 (%) | {ours:.1f} | {bowman}, "
+    ours, best = table("codex_s").mrr["NTN-Comp"], published("codex_s").mrr.max()
+    yield f"| NTN-Comp, tuning itself | Filtered MRR on CoDEx-S | {ours:.3f} | {best:.3f}, "
+
+
+def test_the_readmes_other_tasks_are_the_records():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [row for row in beyond_the_paper() if row not in readme] == []
 
 
 def test_the_readmes_figures_are_the_records():
