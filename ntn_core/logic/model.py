@@ -15,7 +15,7 @@ from ntn_core.logic.pairs import COMPARE, Example, Pairs
 from ntn_core.storage import File, Format, own_class, restore, weights_of
 from ntn_core.training import LayerFactory, layer_factory, takes_rank
 
-FORMAT = Format("ntn-core logic model", 1)
+FORMAT = Format("ntn-core logic model", 2)
 BUILT_IN = LAYERS | AS_CODED
 
 
@@ -123,7 +123,8 @@ def load(path: File, layer: type[PairLayer] | None = None) -> Model:
             kind = own_class(layer, about["layer"], "logic")
         else:
             kind = BUILT_IN[about["layer"]]
-        shape = [about[name] for name in ("variables", "n", "k", "learned_not")]
+        learned_not = about.get("learned_not", False)  # Version 1 lacks it.
+        shape = about["variables"], about["n"], about["k"], learned_not
         model = restore(lambda: Model(layer_factory(kind, about["m"]), *shape), tensors)
         model.scoring_batch, model.history = about["scoring_batch"], about["history"]
     return model
