@@ -48,6 +48,7 @@ def _committed(table: str) -> tuple[pd.DataFrame, str]:
         metric, paper, keys = "mrr", published("table3"), ["dataset", "model"]
     else:
         runs = recorded_runs(logic_tasks.PAPER, [logic_tasks.AUTHORS], logic_presets.MODELS)
+        runs = [run for run in runs if run.settings.seed in logic_presets.SEEDS]
         metric = "average" if table == "7" else "valid"
         paper, keys = authors_logic(), ["model", "weight_decay"]
     results = _measured(runs, RUNS).assign(run=runs)

@@ -15,3 +15,4 @@ AS_CODED = {  # The rows that the authors' code computes otherwise.
     **{f"RNTN-SMD (m={m})": Settings("smd_as_coded", m=m) for m in RANKS},
 }
 WEIGHT_DECAYS = (0.0001, 0.0003, 0.0005, 0.0007, 0.0009, 0.001)
+SEEDS = range(5)  # At every λ. They alone choose it, though more are run at the one they choose.
