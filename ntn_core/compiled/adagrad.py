@@ -9,6 +9,7 @@ from ntn_core.compiled.simd import (
     all_at_most,
     fma,
     helper,
+    inlined,
     load,
     maximum,
     minimum,
@@ -17,6 +18,8 @@ from ntn_core.compiled.simd import (
     store,
     total,
 )
+
+_BLOCK = 256  # Weights that take a shortcut together, in a loop with no branch.
 
 
 class Adagrad(NamedTuple):
@@ -42,41 +45,23 @@ def update(adagrad: Adagrad, row: Pointer, gradient: Pointer, size: int) -> None
 def catch_up(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> None:
     """Take `steps` steps whose only gradient is the decay g = λw.
 
-    Each step takes a fraction c = rate λ / (√sum + ε) off the weight. While the sum barely
-    grows, c is all but constant and the steps collapse into a power of (1 - c). The bounds here
-    and in `_replay` keep the result within 1e-4 of stepping one by one, relative to the weight.
+    The bounds of `_steady` and `_replay` keep the result within 1e-4 of stepping one by one,
+    relative to the weight.
     """
     if steps == 0 or adagrad.decay == 0:
         return
-    pull, decay = splat(adagrad.rate * adagrad.decay), splat(adagrad.decay)
-    m, middle, epsilon = splat(steps), splat((steps + 1) / 2), splat(adagrad.epsilon)
-    pairs = steps * (steps - 1.0) / 2
-    triples = pairs * (steps - 2) / 3
-    c2, c3, c4 = splat(pairs), splat(triples), splat(triples * (steps - 3) / 4)
-    most_c, most_growth = splat(2.0**-3 / steps), splat(2.0**-11 / steps)
-    for i in range(0, size, LANES):
-        w, squares = load(row + i), load(row + size + i)
-        g = decay * w
-        c = pull / (sqrt(fma(middle, g * g, squares)) + epsilon)
-        # Multiplying by g² exempts weights of zero, which stay zero.
-        if all_at_most(g * g, squares * most_growth) & all_at_most(c * (g * g), most_c * (g * g)):
-            c = minimum(c, most_c)
-            lost = c * (m - c * (c2 - c * (c3 - c * c4)))  # The binomial series of 1 - (1 - c)^m.
-            w, squares = w - w * lost, fma(g * g, m - (c + c) * c2, squares)
-        else:
-            w, squares = _replay(adagrad, w, squares, steps)
-        store(row + i, w)
-        store(row + size + i, squares)
-
-
-@helper
-def to_unit_length(row: Pointer, size: int) -> None:
-    squares = splat(0.0)
-    for i in range(0, size, LANES):
-        squares = fma(load(row + i), load(row + i), squares)
-    scale = splat(1.0) / maximum(sqrt(splat(total(squares))), splat(1e-12))
-    for i in range(0, size, LANES):
-        store(row + i, load(row + i) * scale)
+    for start in range(0, size, _BLOCK):
+        w, squares, count = row + start, row + (size + start), min(_BLOCK, size - start)
+        if _steady(adagrad, w, squares, count, steps):
+            _jump(adagrad, w, squares, count, steps)
+            continue
+        for i in range(0, count, LANES):
+            if _steady(adagrad, w + i, squares + i, LANES, steps):
+                _jump(adagrad, w + i, squares + i, LANES, steps)
+            else:
+                moved, grown = _replay(adagrad, load(w + i), load(squares + i), steps)
+                store(w + i, moved)
+                store(squares + i, grown)
 
 
 @helper
@@ -88,25 +73,71 @@ def catch_up_scaled(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> No
     """
     jump = steps if adagrad.decay else 0
     while jump:
-        while jump > 1 and not _steady(adagrad, row, size, jump):
+        if _steady(adagrad, row, row + size, size, jump):
+            _shrink(row, size, _jump(adagrad, row, row + size, size, jump))
+        elif jump > 1:
             jump //= 2
-        catch_up(adagrad, row, size, jump)
-        to_unit_length(row, size)
+            continue
+        else:
+            catch_up(adagrad, row, size, 1)
+            to_unit_length(row, size)
         steps -= jump
         jump = min(2 * jump, steps)
 
 
 @helper
-def _steady(adagrad: Adagrad, row: Pointer, size: int, steps: int) -> bool:
-    """Whether so many steps are within the two bounds of `catch_up`'s shortcut."""
-    for_growth = splat(2.0**11 * steps * adagrad.decay**2)
-    for_fraction = splat((2.0**3 * steps * adagrad.rate * adagrad.decay) ** 2)
-    excess = splat(0.0)
+def to_unit_length(row: Pointer, size: int) -> None:
+    squares = splat(0.0)
     for i in range(0, size, LANES):
-        w2 = load(row + i) * load(row + i)  # As a factor, it exempts weights of zero.
+        squares = fma(load(row + i), load(row + i), squares)
+    _shrink(row, size, squares)
+
+
+@inlined
+def _shrink(row: Pointer, size: int, squares: Vector) -> None:
+    """Divide by the row's length, whose square is the sum of `squares`."""
+    scale = splat(1.0) / maximum(sqrt(splat(total(squares))), splat(1e-12))
+    for i in range(0, size, LANES):
+        store(row + i, load(row + i) * scale)
+
+
+@inlined
+def _steady(adagrad: Adagrad, w: Pointer, squares: Pointer, count: int, steps: int) -> bool:
+    """Whether so many steps add at most 2⁻¹¹ to each sum, and take at most ⅛ off each weight."""
+    for_growth = splat(steps * (2.0**11 * adagrad.decay**2))
+    for_fraction = splat((steps * (2.0**3 * adagrad.rate * adagrad.decay)) ** 2)
+    excess = splat(0.0)
+    for i in range(0, count, LANES):
+        w2 = load(w + i) * load(w + i)  # As a factor, it exempts weights of zero, which stay zero.
         needed = maximum(for_growth * w2, for_fraction)
-        excess = maximum(excess, w2 * (needed - load(row + size + i)))
+        excess = maximum(excess, w2 * (needed - load(squares + i)))
     return all_at_most(excess, splat(0.0))
+
+
+@inlined
+def _jump(adagrad: Adagrad, w: Pointer, squares: Pointer, count: int, steps: int) -> Vector:
+    """Take m `_steady` steps at once. Returns the new weights' squares, summed by lane.
+
+    Each step takes a fraction c = rate λ / (√sum + ε) off the weight. While the sum barely
+    grows, c is all but constant, and the steps collapse into the binomial series of (1 - c)^m.
+    """
+    m, decay2 = float(steps), adagrad.decay**2
+    pairs = m * (m - 1) * 0.5
+    triples = pairs * (m - 2) * (1 / 3)
+    c1, c2, c3, c4 = splat(-m), splat(pairs), splat(-triples), splat(triples * (m - 3) * 0.25)
+    halfway, grow = splat(decay2 * (m + 1) * 0.5), splat(decay2 * m)
+    fade, pull = splat(-2 * decay2 * pairs), splat(adagrad.rate * adagrad.decay)
+    epsilon, length = splat(adagrad.epsilon), splat(0.0)
+    for i in range(0, count, LANES):
+        x, old = load(w + i), load(squares + i)
+        x2 = x * x
+        c = pull / (sqrt(fma(halfway, x2, old)) + epsilon)
+        c = minimum(c, splat(0.125))  # Only an exempt weight can be past that.
+        x = fma(c * x, fma(c * c, fma(c, c4, c3), fma(c, c2, c1)), x)
+        store(w + i, x)
+        store(squares + i, fma(x2, fma(c, fade, grow), old))
+        length = fma(x, x, length)
+    return length
 
 
 @helper

@@ -172,6 +172,7 @@ def _epoch(
     fixed, d_fixed, dA, dc = address(work[4]), address(work[5]), address(work[6]), address(work[7])
     p, dp, dz = address(work[8]), address(work[9]), address(work[10])
     ids = np.zeros((min(batch_size, len(triples)), 2, C), np.int32)
+    missed = np.zeros(ids.shape, np.int64)  # Steps to catch up on, at an entity's first place.
     score = np.zeros((2, C), np.float32)
     d_score = np.zeros((_CHUNK, 2, C), np.float32)
     active = np.zeros(_CHUNK, np.int64)
@@ -195,6 +196,11 @@ def _epoch(
                 ids[t, side, 0] = triples[i, 2 - 2 * side]
                 for j in range(1, C):
                     ids[t, side, j] = negatives[i, 1 - side, j - 1]
+        for t in range(end - begin):  # In a loop of their own, these scattered reads overlap.
+            for side in range(2):
+                for j in range(C):
+                    e = ids[t, side, j]
+                    missed[t, side, j], entity_seen[e] = step - entity_seen[e], step
 
         slots = 0
         for r in range(len(relations)):
@@ -211,10 +217,9 @@ def _epoch(
                         for j in range(C):
                             for i in range(0, 2 * width, 16):
                                 prefetch(E + (2 * width * ids[ahead, side, j] + i))
-                            e = ids[low + t, side, j]
-                            row = E + 2 * width * e
-                            _catch_up(adagrad, row, width, step - entity_seen[e], scaled)
-                            entity_seen[e] = step
+                            row = E + 2 * width * ids[low + t, side, j]
+                            if missed[low + t, side, j]:
+                                _catch_up(adagrad, row, width, missed[low + t, side, j], scaled)
                             copy(X + ((2 * t + side) * C + j) * width, row, width)
                 for side in range(2):  # The fixed entity is the other side's true candidate.
                     x = X + (1 - side) * C * width

@@ -29,6 +29,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A `helper` that is so short that a call would cost as much as its work."""
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, forceinline=True)(function)
+
+
 class VectorType(types.Type):
     def __init__(self) -> None:
         super().__init__("float32x8")
