@@ -1,4 +1,4 @@
-"""The two halves of the modern recipe's step: the softmax's gradient, and Adagrad with N3."""
+"""The modern recipe's step: its queries, the softmax's gradient, and Adagrad with N3."""
 
 import math
 from typing import Any
@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
+from ntn_core.compiled import diagonal
 from ntn_core.compiled.cache import kernel
-from ntn_core.compiled.packing import denormals_flushed, pad
+from ntn_core.compiled.matmul import product
+from ntn_core.compiled.packing import denormals_flushed, pad, zeros
 from ntn_core.compiled.simd import (
     LANES,
     Pointer,
@@ -16,15 +19,32 @@ from ntn_core.compiled.simd import (
     exp,
     fma,
     helper,
+    inlined,
     load,
     maximum,
+    prefetch,
     splat,
     store,
     tanh,
     total,
 )
+from ntn_core.layers import NTNComp, NTNDiag
 
-_PRODUCTS = 2**19  # Of slices and rivals, held at once in cache.
+_PANEL = 2 * LANES  # Rivals whose vectors stay in the first-level cache.
+_ROWS = 48  # Slices of queries that meet them there.
+
+
+def ask(model: Any, weights: dict[str, Tensor], anchors: Tensor, group: Tensor, side: int) -> Any:
+    """Equals `kgc.steps.ask`."""
+    layer = model.layer
+    if type(layer) not in (NTNDiag, NTNComp):
+        return functional_call(model, weights, (anchors, group, side))
+    scale, parts = 1 if model.u is None else model.scale, layer.numbers_per_dimension
+    w, V = weights["layer.w"], weights.get("layer.V")
+    A, c = diagonal.affine(anchors, w, V, group, side, parts, scale)
+    if model.u is None:
+        return A, c, None
+    return A, c + weights["layer.b"][group] / scale, weights["u"][group]
 
 
 def softmax_loss(query: Any, vectors: Tensor, candidates: Any) -> Tensor:
@@ -44,39 +64,50 @@ class _Loss(torch.autograd.Function):
         inputs, gradients = (tuple(x.numpy() for x in xs) for xs in (tensors, ctx.gradients))
         place = torch.full([len(vectors)], -1).index_put_([rivals], torch.arange(len(rivals)))
         arrays = (x.contiguous().numpy() for x in (answers, place[answers], rivals, phases))
-        choices, others = (*arrays, offset, draws), vectors.index_select(0, pad(rivals))
-        step, loss = max(32, _PRODUCTS // (A.shape[1] * len(others))), 0.0
+        panels = zeros(-(-len(rivals) // _PANEL), A.shape[2], _PANEL)
+        z = zeros(max(1, _ROWS // A.shape[1]), A.shape[1], len(panels) * _PANEL)
         with denormals_flushed():
-            for low in range(0, len(A), step):
-                z = (A[low : low + step] @ others.T).numpy()
-                loss += _gradients(inputs, gradients, squash, choices, low, z)
+            loss = _gradients(inputs, gradients, squash, (*arrays, offset, draws), panels, z)
         return torch.tensor(loss, dtype=torch.float32)
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        return *(outer[0] * gradient for gradient in ctx.gradients), None, None
+        gradients, ctx.gradients = ctx.gradients, None  # Unshared, they need no copy.
+        if outer[0] != 1:
+            gradients = [outer[0] * gradient for gradient in gradients]
+        return *gradients, None, None
 
 
 @kernel
-def _gradients(inputs: Any, gradients: Any, squash: bool, choices: Any, low: int, z: Any) -> float:
-    """The loss of the queries from `low` on, whose products with the rivals are z.
+def _gradients(
+    inputs: Any, gradients: Any, squash: bool, choices: Any, panels: Any, z: Any
+) -> float:
+    """The queries' loss. Adds its `gradients` with respect to `inputs`.
 
-    Adds its `gradients` with respect to `inputs`.
+    `panels` is room for the rivals' vectors, and z for their products with a few queries.
     """
-    _, c, u, _ = inputs
+    A, c, u, vectors = inputs
     answers, own_place, rivals, phases, offset, draws = choices
-    k, size = z.shape[1:]
+    (together, k, size), n = z.shape, A.shape[2]
+    for i in range(len(rivals)):
+        column, vector = address(panels[i // _PANEL]) + i % _PANEL, address(vectors[rivals[i]])
+        for a in range(n):
+            column[a * _PANEL] = vector[a]
     row, y, loss = np.empty(size, np.float32), np.empty(k, np.float32), 0.0
-    for q in range(low, low + len(z)):
-        outputs = address(z) + (q - low) * k * size
-        for i in range(0, size, LANES):
-            score = splat(offset)
-            for j in range(k):
-                output = load(outputs + (j * size + i)) + splat(c[q, j])
-                output = tanh(output) if squash else output
-                store(outputs + (j * size + i), output)
-                score = fma(splat(u[q, j]), output, score)
-            store(address(row) + i, score)
+    for q in range(len(A)):
+        if q % together == 0:
+            rows, left = k * min(together, len(A) - q), address(A) + q * k * n
+            for i in range(0, size, _PANEL):
+                right = address(panels) + i * n
+                product(address(z) + i, size, left, n, 1, right, _PANEL, rows, _PANEL, n, 0)
+        outputs = address(z) + q % together * k * size
+        row[:] = offset
+        for j in range(k):
+            bias, weight, output = splat(c[q, j]), splat(u[q, j]), outputs + j * size
+            for i in range(0, size, LANES):
+                value = tanh(load(output + i) + bias) if squash else load(output + i) + bias
+                store(output + i, value)
+                store(address(row) + i, fma(weight, value, load(address(row) + i)))
         row[len(rivals) :] = -np.inf
         if own_place[q] >= 0:
             row[own_place[q]] = -1e30
@@ -85,9 +116,14 @@ def _gradients(inputs: Any, gradients: Any, squash: bool, choices: Any, low: int
         softplus = max(behind, 0) + math.log1p(math.exp(-abs(behind)))
         loss, pull = loss + softplus, math.exp(behind - softplus)
         _back(inputs, gradients, squash, q, answers[q], y, -pull)
-        for i, share in _drawn(row, len(rivals), whole / draws if draws else 0.0, phases[q]):
+        drawn = _drawn(row, len(rivals), whole / draws if draws else 0.0, phases[q])
+        for turn, (i, share) in enumerate(drawn):
+            ahead = rivals[drawn[min(turn + 1, len(drawn) - 1)][0]] * n
+            for a in range(ahead, ahead + n, 16):
+                prefetch(address(vectors) + a)
+                prefetch(address(gradients[3]) + a)
             for j in range(k):
-                y[j] = z[q - low, j, i]
+                y[j] = outputs[j * size + i]
             _back(inputs, gradients, squash, q, rivals[i], y, pull * share / whole)
     return loss
 
@@ -126,7 +162,7 @@ def _drawn(row: Any, count: int, unit: float, phase: float) -> list[tuple[int, f
     return drawn
 
 
-@helper
+@inlined
 def _score(inputs: Any, squash: bool, q: int, entity: int, y: Any) -> float:
     """One entity's score. Leaves each slice's output in y."""
     A, c, u, vectors = inputs
@@ -142,7 +178,7 @@ def _score(inputs: Any, squash: bool, q: int, entity: int, y: Any) -> float:
     return score
 
 
-@helper
+@inlined
 def _back(
     inputs: Any, gradients: Any, squash: bool, q: int, entity: int, y: Any, weight: float
 ) -> None:
@@ -179,7 +215,12 @@ def _descend(
     size = weights.shape[2]
     half, modulus = size // 2, np.empty(size, np.float32)
     first, second = modulus[:half], modulus[half:]
+    length = weights.shape[1] * size
     for r, row in enumerate(rows):
+        ahead = rows[min(r + 1, len(rows) - 1)] * length
+        for i in range(ahead, ahead + min(length, 512), 16):
+            prefetch(address(weights) + i)
+            prefetch(address(squares) + i)
         for j in range(weights.shape[1]):
             w, s, gradient = weights[row, j], squares[row, j], gradients[r, j]
             if parts == 2:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
 from ntn_core.checks import number, whole
 from ntn_core.compiled import modern as compiled
@@ -19,7 +18,7 @@ from ntn_core.kgc import ranking, steps
 from ntn_core.kgc.batches import Batch, Queries
 from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.scorer import Query, Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
 from ntn_core.kgc.steps import Candidates
 from ntn_core.training import each_epoch, progress_bar
@@ -162,18 +161,21 @@ class Trainer:
     def _backward(self, batch: Batch, weights: dict[str, Tensor]) -> float:
         """The softmax loss. Leaves its gradient in `weights`."""
         vectors = weights["embeddings"]
-        phases = torch.as_tensor(self.rng.random(len(batch.anchor)), device=vectors.device)
+        phases = torch.as_tensor(self.rng.random(len(batch.anchor))).to(vectors)
         entities_per_rival = len(self.moving.embeddings) / len(batch.rivals)
         offset, total = math.log(entities_per_rival), 0.0
         for side in batch.side.unique().tolist():
             asked = batch.side == side
-            anchors = vectors.index_select(0, batch.anchor[asked])
-            query = functional_call(self.moving, weights, (anchors, batch.group[asked], side))
+            rows, groups = batch.anchor[asked], batch.group[asked]
+            anchors = vectors.detach().index_select(0, rows).requires_grad_()
+            query = Query(*self.steps.ask(self.moving, weights, anchors, groups, side))
             candidates = Candidates(
                 batch.answer[asked], batch.rivals, offset, self.settings.draws, phases[asked]
             )
             loss = self.steps.softmax_loss(query, vectors, candidates)
             loss.backward()
+            assert vectors.grad is not None and anchors.grad is not None
+            vectors.grad.index_add_(0, rows, anchors.grad)  # Autograd would fill a second table.
             total += loss.item()
         return total
 

@@ -1,11 +1,12 @@
-"""The two halves of the modern recipe's step in torch: the reference for `compiled.modern`."""
+"""The parts of the modern recipe's step in torch: the reference for `compiled.modern`."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
-from ntn_core.kgc.scorer import Query
+from ntn_core.kgc.scorer import Query, Scorer
 
 
 class Candidates(NamedTuple):
@@ -16,6 +17,13 @@ class Candidates(NamedTuple):
     offset: float  # Added to the rivals' scores.
     draws: int  # How many rivals carry each query's gradient; 0 for all of them.
     phases: Tensor  # (B,), uniform in [0, 1): the randomness of those draws.
+
+
+def ask(
+    model: Scorer, weights: dict[str, Tensor], anchors: Tensor, group: Tensor, side: int
+) -> Query:
+    """The model's queries, with these weights in place of its own."""
+    return functional_call(model, weights, (anchors, group, side))
 
 
 def softmax_loss(query: Query, vectors: Tensor, candidates: Candidates) -> Tensor:
