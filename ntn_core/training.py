@@ -59,20 +59,35 @@ def layer_factory(model: ModelChoice, m: int | None) -> LayerFactory:
     return functools.partial(layer, m=m)  # type: ignore[call-arg]
 
 
-def choose_backend(backend: str, layer: ModelChoice, device: str | torch.device) -> str:
-    """Settle "auto": compiled code for a built-in layer on the CPU, else torch."""
+def choose_backend(
+    backend: str,
+    layer: ModelChoice,
+    device: str | torch.device,
+    build: Callable[[], PairLayer] | None = None,
+) -> str:
+    """Settle "auto": compiled code on the CPU, else torch.
+
+    For a layer of your own, `build` makes one at its real size, to see whether it can be compiled.
+    """
     one_of("backend", backend, ("auto", "numba", "torch"))
-    on_cpu = usable_device(device).type == "cpu"
-    built_in = isinstance(layer, str) or layer in LAYERS.values()
-    compilable = on_cpu and built_in and torch.get_default_dtype() == torch.float32
-    if backend == "numba" and not compilable:
-        raise ValueError("backend='numba' serves the five built-in layers, in float32 on the CPU")
-    if backend != "auto":
-        return backend
-    if on_cpu and not built_in:
-        name = getattr(layer, "__name__", layer)
-        warnings.warn(f"{name} trains on the torch path, which is slower", stacklevel=3)
-    return "numba" if compilable else "torch"
+    possible = usable_device(device).type == "cpu" and torch.get_default_dtype() == torch.float32
+    if backend == "numba" and not possible:
+        raise ValueError("backend='numba' works in float32 on the CPU")
+    if backend == "torch" or not possible:
+        return "torch"
+    if isinstance(layer, str) or layer in LAYERS.values() or build is None:
+        return "numba"
+    from ntn_core.compiled.own import obstacle
+
+    with seeded(0):
+        reason = obstacle(build())
+    if reason is None:
+        return "numba"
+    if backend == "numba":
+        raise ValueError(f"backend='numba' cannot train {layer.__name__}: {reason}")
+    message = f"{layer.__name__} trains on the torch path, which is slower: {reason}"
+    warnings.warn(message, stacklevel=4)
+    return "torch"
 
 
 def usable_device(device: str | torch.device) -> torch.device:

@@ -11,7 +11,6 @@ from ntn_core.lab import published
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.filterwarnings("ignore:Shifted trains on the torch path")
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.stem
 )

@@ -140,7 +140,6 @@ def test_a_misspelt_parameter_is_an_error(tmp_path):
     assert "Did you mean 'profile'" in result.stderr
 
 
-@pytest.mark.filterwarnings("ignore:Mine trains on the torch path")
 @pytest.mark.parametrize(
     ("name", "table"),
     [("02_link_prediction", "table3_link_prediction"), ("03_logic", "table7_logic_accuracy")],

@@ -9,12 +9,16 @@ remembers its last step, and catches up on the missed ones when it is next read.
 scaled to unit length at every step, that is caught up on too.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ntn_core.compiled import own
 from ntn_core.compiled.adagrad import Adagrad, catch_up, catch_up_scaled, to_unit_length, update
 from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.matmul import dots, product
@@ -25,6 +29,7 @@ from ntn_core.compiled.packing import (
     LOW_RANK,
     PLAIN,
     Packing,
+    built_in,
     denormals_flushed,
     kind_of,
     pad,
@@ -69,7 +74,7 @@ class Trainer:
         self, model: Any, batch_size: int, adagrad: tuple[float, ...], scale_each_step: bool
     ) -> None:
         layer = model.layer
-        kind, parts = kind_of(layer), layer.numbers_per_dimension
+        kind, parts = kind_of(layer), layer.numbers_per_dimension if built_in(layer) else 1
 
         def vector(x: Tensor) -> Tensor:
             return pad(x.unflatten(-1, (parts, -1))).flatten(-2)
@@ -82,20 +87,30 @@ class Trainer:
                 blocks["V"] = torch.stack(blocks["V"].chunk(2, -1))
             return [pad(x) if name in "bu" else vector(x) for name, x in blocks.items()]
 
-        weights = dict(layer.named_parameters()) | ({} if model.u is None else {"u": model.u})
+        weights = {f"layer.{name}": w for name, w in layer.named_parameters()}
+        if model.u is not None:
+            weights["u"] = model.u
+        stand_in = None if built_in(layer) else own.StandIn(weights, {"layer.": layer})
+        if stand_in:
+            weights = {name: w[:1] for name, w in stand_in.dense.items()}
+        weights = {name.removeprefix("layer."): w for name, w in weights.items()}
+        layout = Packing(list(weights.values()), arrange)
+        self.links = stand_in.links(layout) if stand_in else own.NO_LINKS
+        self.outside = _Outside(layer, adagrad) if stand_in and stand_in.outside else None
         self.packings = (
             Packing([model.embeddings], lambda x: [vector(x)]),
-            Packing(list(weights.values()), arrange),
+            stand_in.packing if stand_in else layout,
         )
         # A row holds its weights, then their sums of squared gradients.
         self.tables = tuple(zeros(len(p.parameters[0]), 2, p.size) for p in self.packings)
         for packing, table in zip(self.packings, self.tables, strict=True):
             packing.pack(table[:, 0])
         self.seen = tuple(np.zeros(len(table), np.int64) for table in self.tables)
-        starts = dict(zip(weights, self.packings[1].offsets.tolist(), strict=False))
+        starts = dict(zip(weights, layout.offsets.tolist(), strict=False))
         self.shape = Shape(
-            kind, layer.n, self.packings[0].size, layer.k, getattr(layer, "m", 0),
-            starts.get("V", -1), starts.get("b", -1), starts.get("u", -1), self.packings[1].size,
+            kind, layer.width // parts, self.packings[0].size, layer.k,
+            layer.m if kind == LOW_RANK else 0,
+            starts.get("V", -1), starts.get("b", -1), starts.get("u", -1), layout.size,
         )  # fmt: skip
         self.batch_size, self.adagrad, self.step = batch_size, Adagrad(*adagrad), 0
         self.scale_each_step = scale_each_step
@@ -106,17 +121,28 @@ class Trainer:
         touched = min(len(self.seen[0]), 2 * candidates * min(self.batch_size, len(triples)))
         scores = 2 * candidates * s.k + s.k * max(s.m, 1)
         area = _CHUNK * max(2 * candidates * s.width, 2 * s.k * s.width, padded(scores))
-        # Counted first, so that Ctrl-C cannot leave a row ahead of the count.
-        step, self.step = self.step, self.step + -(-len(triples) // self.batch_size)
-        scaled = self.scale_each_step
-        with denormals_flushed():
-            if scaled and step == 0:
-                _scale_all(self.tables[0])
-            loss = _epoch(
-                s, self.adagrad, *self.tables, *self.seen,
-                zeros(touched, s.width), zeros(s.size), zeros(11, area),
-                triples, negatives, self.batch_size, step, scaled,
+        gradients = zeros(touched, s.width), zeros(self.packings[1].size)
+        buffers, scaled = (*gradients, zeros(2, s.size), zeros(11, area)), self.scale_each_step
+
+        def steps(rows: slice, slices: np.ndarray) -> float:
+            # Counted first, so that Ctrl-C cannot leave a row ahead of the count.
+            step, self.step = self.step, self.step + -(-len(triples[rows]) // self.batch_size)
+            return _epoch(
+                s, self.adagrad, *self.tables, *self.seen, *buffers, self.links, slices,
+                triples[rows], negatives[rows], self.batch_size, step, scaled,
             )  # fmt: skip
+
+        with denormals_flushed():
+            if scaled and self.step == 0:
+                _scale_all(self.tables[0])
+            if self.outside is None:
+                loss = steps(slice(None), zeros(0, 0))
+            else:
+                loss = 0.0
+                for start in range(0, len(triples), self.batch_size):
+                    rows = slice(start, start + self.batch_size)
+                    with self.outside.step(triples[rows, 1]) as slices:
+                        loss += steps(rows, slices)
             _catch_up_all(self.adagrad, self.tables[0], self.seen[0], self.step, scaled)
             _scale_all(self.tables[0])
         return float(loss)
@@ -132,6 +158,28 @@ class Trainer:
             with denormals_flushed():
                 _catch_up_all(self.adagrad, table, self.seen[i], self.step, scaled[i])
             packing.unpack(table[:, 0])
+
+
+class _Outside:
+    """An own layer whose slices torch computes."""
+
+    def __init__(self, layer: Any, adagrad: tuple[float, ...]) -> None:
+        self.layer, (rate, decay, epsilon) = layer, adagrad
+        self.optimizer = torch.optim.Adagrad(
+            own.own_weights(layer), rate, weight_decay=decay, eps=epsilon
+        )
+
+    @contextmanager
+    def step(self, relations: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the slices of a batch's relations, in order. The kernel leaves their gradient."""
+        present = torch.as_tensor(np.unique(relations)).long()
+        weights = (w.index_select(0, present) for w in own.own_weights(self.layer))
+        slices = pad(torch.vmap(partial(own.slices, self.layer))(*weights)).flatten(1)
+        exchanged = slices.detach().clone(memory_format=torch.contiguous_format)
+        yield exchanged.numpy()
+        self.optimizer.zero_grad()
+        slices.backward(exchanged)
+        self.optimizer.step()
 
 
 @kernel
@@ -160,10 +208,14 @@ def _catch_up(adagrad: Adagrad, row: Pointer, size: int, steps: int, scaled: boo
 @kernel
 def _epoch(
     s: Shape, adagrad: Adagrad, entities: Any, relations: Any, entity_seen: Any, relation_seen: Any,
-    entity_gradients: Any, relation_gradient: Any, work: Any,
+    entity_gradients: Any, relation_gradient: Any, dense: Any, work: Any,
+    links: own.Links, slices: Any,
     triples: Any, negatives: Any, batch_size: int, step: int, scaled: bool,
 ) -> float:  # fmt: skip
-    E, dE, dW = address(entities), address(entity_gradients), address(relation_gradient)
+    E, dE, d_row = address(entities), address(entity_gradients), address(relation_gradient)
+    # A user's own layer has its relation's row expanded into `dense`, with any given `slices`.
+    linked, size, given = len(links.source) > 0, relations.shape[2], address(slices)
+    dW = address(dense[1]) if linked else d_row
     width, k, kw = s.width, s.k, s.k * s.width
     C = 1 + negatives.shape[2]  # Candidates on each side: the true entity, then the negatives.
     # Indexed [triple, side, ...], where side is the end that stays fixed: 0 for the head.
@@ -206,9 +258,12 @@ def _epoch(
         for r in range(len(relations)):
             if bounds[r] == bounds[r + 1]:
                 continue
-            W, changed = address(relations) + 2 * s.size * r, False
-            catch_up(adagrad, W, s.size, step - relation_seen[r])
+            weights, changed = address(relations) + 2 * size * r, False
+            catch_up(adagrad, weights, size, step - relation_seen[r])
             relation_seen[r] = step
+            W = address(dense[0]) if linked else weights
+            own.expand(links, W, weights)
+            copy(W, given, slices.shape[1])
             for low in range(bounds[r], bounds[r + 1], _CHUNK):
                 count = min(_CHUNK, bounds[r + 1] - low)
                 for t in range(count):
@@ -281,13 +336,20 @@ def _epoch(
                         if slot[e] < 0:
                             slot[e], touched[slots], slots = slots, e, slots + 1
                         add(dE + slot[e] * width, d_fixed + i * width, width)
+            copy(given, dW, slices.shape[1])
+            given = given + slices.shape[1]
+            if changed and linked:
+                own.contract(links, d_row, dW)
+                clear(dW, s.size)
             if changed:  # No other triple of the batch reads this row.
-                update(adagrad, W, dW, s.size)
+                update(adagrad, weights, d_row, size)
                 relation_seen[r] = step + 1
 
         step += 1
         for i in range(slots):
-            e = touched[i]
+            e, ahead = touched[i], touched[min(i + 2, slots - 1)]
+            for a in range(0, 2 * width, 16):
+                prefetch(E + (2 * width * ahead + a))
             update(adagrad, E + 2 * width * e, dE + i * width, width)
             if scaled:
                 to_unit_length(E + 2 * width * e, width)

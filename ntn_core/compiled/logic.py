@@ -10,9 +10,12 @@ that recurs in a batch is projected once.
 
 The two variants of `logic.as_coded` both run as low-rank layers. `dealt` changes which slices
 a comparison's outputs take. With `summands`, S is the sum of that many weights and T is fixed.
+A user's own layer runs as a dense one; see `own`.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +24,14 @@ from torch import Tensor
 
 from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.matmul import dots, product
+from ntn_core.compiled.own import NO_LINKS, Links, StandIn, contract, expand, own_weights, slices
 from ntn_core.compiled.packing import (
     COMPLEX,
     DENSE,
     DIAGONAL,
     LOW_RANK,
     Packing,
+    built_in,
     denormals_flushed,
     kind_of,
     pad,
@@ -78,21 +83,36 @@ class Trainer:
         adadelta: tuple[float, float, float],
         variant: object = None,
     ) -> None:
-        n, k, m = model.compose.width, model.compare.k, getattr(model.compose, "m", 0)
+        n, k, own = model.compose.width, model.compare.k, not built_in(model.compose)
         kind = LOW_RANK if variant else kind_of(model.compose)
+        m = getattr(model.compose, "m", 0) if kind == LOW_RANK else 0
         self.pairs, self.batch_size, self.adadelta = pairs, batch_size, adadelta
         weights: dict[str, Tensor] = dict(model.named_parameters())
+        layers = {"compose.": model.compose, "compare.": model.compare}
         summands: list[Tensor] = []
         if variant == "ntn_as_coded":
             m, summands = 1, [weights.pop("compose.W"), weights.pop("compare.W")]
-            for name, layer in (("compose", model.compose), ("compare", model.compare)):
-                weights[f"{name}.S"], weights[f"{name}.T"] = layer.factors()
-        self.packing = Packing(
-            [p[None] for p in weights.values()],
-            lambda *numbers: _arrange(kind, dict(zip(weights, numbers, strict=True))),
+            for prefix, layer in layers.items():
+                weights[f"{prefix}S"], weights[f"{prefix}T"] = layer.factors()
+        rows = {name: p[None] for name, p in weights.items()}
+        stand_in = StandIn(rows, layers) if own and not variant else None
+        if stand_in:
+            rows = stand_in.dense
+        layout = Packing(
+            list(rows.values()),
+            lambda *numbers: _arrange(kind, dict(zip(rows, numbers, strict=True))),
         )
+        self.offsets, self.links, self.outside = layout.offsets, NO_LINKS, None
+        self.packing = stand_in.packing if stand_in else layout
         self.state = zeros(4, self.packing.size)  # Weights, gradient and AdaDelta's two means.
         self.packing.pack(self.state[:1])
+        self.dense = self.state[:2]  # The weights that the layers read, and their gradient.
+        if stand_in:
+            self.links, self.dense = stand_in.links(layout), zeros(2, layout.size)
+            if stand_in.outside:
+                places = dict(zip(rows, layout.places, strict=True))
+                outside = [(layer, places[f"{p}W"]) for p, layer in stand_in.outside.items()]
+                self.outside = _Outside(outside, self.dense, adadelta)
         self.summing = Packing([W[None] for W in summands], _by_input) if summands else None
         self.summands = zeros(3, self.summing.size if self.summing else 0)  # With their two means.
         if self.summing:
@@ -102,9 +122,9 @@ class Trainer:
             kind, n, m, k, len(model.leaves), padded(max(n, k)) + LANES,
             capacity, LAYERS * (int(pairs.level.max()) + 1), variant == "smd_as_coded",
         )  # fmt: skip
-        self.widths = np.diff(self.packing.offsets)[:BIAS] // n
-        rows = np.where(np.arange(BIAS) // 3 == COMPARISON, min(batch_size, capacity), capacity)
-        self.origins = np.cumsum([0, *(self.widths * rows)])
+        self.widths = np.diff(self.offsets)[:BIAS] // n
+        heights = np.where(np.arange(BIAS) // 3 == COMPARISON, min(batch_size, capacity), capacity)
+        self.origins = np.cumsum([0, *(self.widths * heights)])
         self.values = zeros(2, len(model.leaves) + capacity, self.shape.stride)
         self.inputs = zeros(BIAS + 1, capacity, self.shape.stride)
         self.projections = zeros(2, int(self.origins[-1]) + 2 * LANES)
@@ -115,19 +135,87 @@ class Trainer:
         if np.add.reduceat(np.diff(pairs.start)[order], firsts).max() > self.shape.capacity:
             raise ValueError("a batch repeats pairs, and outgrows the kernel's buffers")
         with denormals_flushed():
-            total = _epoch(
-                self.shape, self.packing.offsets, self.widths, self.origins,
-                self.state, self.summands, self.values, self.inputs, self.projections,
-                pairs.start, pairs.layer, pairs.level, pairs.children, pairs.labels,
-                order, self.batch_size, *self.adadelta,
-            )  # fmt: skip
-        return float(total) / len(order)
+            if self.outside is None:
+                return self._steps(order) / len(order)
+            total = 0.0
+            for batch in np.split(order, firsts[1:]):
+                with self.outside.step():
+                    total += self._steps(batch)
+            return total / len(order)
+
+    def _steps(self, order: np.ndarray) -> float:
+        pairs = self.pairs
+        total = _epoch(
+            self.shape, self.offsets, self.widths, self.origins, self.state, self.dense, self.links,
+            self.summands, self.values, self.inputs, self.projections,
+            pairs.start, pairs.layer, pairs.level, pairs.children, pairs.labels,
+            order, self.batch_size, *self.adadelta,
+        )  # fmt: skip
+        return float(total)
 
     def sync(self) -> None:
         """Bring the model's parameters up to date."""
         self.packing.unpack(self.state[:1])
         if self.summing:
             self.summing.unpack(self.summands[:1])
+
+
+class _Outside:
+    """Own layers whose slices torch computes, each with their places among the dense weights."""
+
+    def __init__(
+        self, layers: list[tuple[Any, np.ndarray]], dense: np.ndarray, adadelta: tuple[float, ...]
+    ) -> None:
+        self.dense, self.adadelta = dense, adadelta
+        self.groups: list[tuple[Any, list[Tensor]]] = []  # Each shares its memory with the model.
+        self.places: list[np.ndarray] = []
+        for layer, places in layers:
+            weights = [w.detach() if layer.groups else w.detach()[None] for w in own_weights(layer)]
+            for *group, own in zip(*weights, np.split(places, len(weights[0])), strict=True):
+                self.groups.append((layer, [w.detach().requires_grad_() for w in group]))
+                self.places.append(own.reshape(layer.k, -1).T.astype("u4").flatten())
+        self.weights = [w for _, group in self.groups for w in group]
+        self.states = [zeros(4, padded(w.numel())) for w in self.weights]
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """Hand the slices to the kernel's step, and then descend along their gradient."""
+        outputs = [slices(layer, *group).permute(1, 2, 0) for layer, group in self.groups]
+        for output, places in zip(outputs, self.places, strict=True):
+            _put(self.dense[0], places, output.detach().numpy().ravel())
+        yield
+        found = [torch.from_numpy(_take(self.dense[1], places)) for places in self.places]
+        found = [d.view(output.shape) for d, output in zip(found, outputs, strict=True)]
+        gradients = torch.autograd.grad(outputs, self.weights, found, materialize_grads=True)
+        for w, gradient, state in zip(self.weights, gradients, self.states, strict=True):
+            _descend(w.detach().numpy().ravel(), gradient.numpy().ravel(), state, *self.adadelta)
+
+
+@kernel
+def _put(dense: Any, places: Any, values: Any) -> None:
+    for i in range(len(places)):
+        dense[places[i]] = values[i]
+
+
+@kernel
+def _take(dense: Any, places: Any) -> Any:
+    values = np.empty(len(places), np.float32)
+    for i in range(len(places)):
+        values[i] = dense[places[i]]
+    return values
+
+
+@kernel
+def _descend(
+    weights: Any, gradient: Any, state: Any, decay: float, rho: float, epsilon: float
+) -> None:
+    """AdaDelta on weights of any length, by way of the padded rows of `state`."""
+    for i in range(len(weights)):
+        state[0, i], state[1, i] = weights[i], gradient[i]
+    w, size = address(state), state.shape[1]
+    _adadelta(w, w + size, w + 2 * size, w + 3 * size, size, decay, rho, epsilon)
+    for i in range(len(weights)):
+        weights[i] = state[0, i]
 
 
 def _by_input(compose: Tensor, compare: Tensor) -> list[Tensor]:
@@ -160,11 +248,13 @@ def _arrange(kind: int, weights: dict[str, Tensor]) -> list[Tensor]:
 @kernel
 def _epoch(
     s: Shape, offsets: Any, widths: Any, origins: Any,
-    state: Any, summands: Any, values: Any, inputs: Any, projections: Any,
+    state: Any, dense: Any, links: Links, summands: Any, values: Any, inputs: Any, projections: Any,
     start: Any, layer: Any, level: Any, children: Any, labels: Any,
     order: Any, batch_size: int, decay: float, rho: float, epsilon: float,
 ) -> float:  # fmt: skip
-    weights, gradient = address(state[0]), address(state[1])
+    weights, gradient = address(dense[0]), address(dense[1])
+    own, d_own = address(state[0]), address(state[1])  # The same, but for a user's own layer.
+    mean_g, mean_step, linked = address(state[2]), address(state[3]), len(links.source) > 0
     H, dH = address(values[0]), address(values[1])  # Leaves, then the batch's nodes by stage.
     P, dP = address(projections[0]), address(projections[1])
     X, scratch = address(inputs), address(inputs[BIAS])
@@ -182,6 +272,7 @@ def _epoch(
 
     for begin in range(0, len(order), batch_size):
         end = min(begin + batch_size, len(order))
+        expand(links, weights, own)
         for i in range(len(bounds)):
             bounds[i] = 0
         for i in range(begin, end):
@@ -292,16 +383,20 @@ def _epoch(
 
         for leaf in range(s.leaves):
             copy(gradient + (offsets[LEAVES] + leaf * vector), dH + leaf * stride, vector)
-        mean_g, mean_step = address(state[2]), address(state[3])
         for block in range(BIAS + 1):
             at, size = offsets[block], offsets[-1] - offsets[block]
             if block < BIAS:  # Update each block while its gradient is in cache.
                 x, d, width = X + block * s.capacity * stride, dP + origins[block], widths[block]
                 product(gradient + at, width, x, 1, stride, d, width, n, width, used[block], 0)
                 size = n * width
-            _adadelta(
-                weights + at, gradient + at, mean_g + at, mean_step + at, size, decay, rho, epsilon
-            )
+            if not linked:
+                _adadelta(
+                    own + at, d_own + at, mean_g + at, mean_step + at, size, decay, rho, epsilon
+                )
+        if linked:
+            clear(d_own, state.shape[1])
+            contract(links, d_own, gradient)
+            _adadelta(own, d_own, mean_g, mean_step, state.shape[1], decay, rho, epsilon)
         if summands.shape[1]:
             _step_summands(s, offsets, widths, state, summands, scratch, decay, rho, epsilon)
     return loss

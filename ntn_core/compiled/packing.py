@@ -15,8 +15,12 @@ PLAIN, DENSE, LOW_RANK, DIAGONAL, COMPLEX = range(5)
 
 
 def kind_of(layer: PairLayer) -> int:
-    """The number by which kernels know a built-in layer."""
-    return list(LAYERS.values()).index(type(layer))
+    """The number by which kernels know a layer. To them, a user's own is dense."""
+    return list(LAYERS.values()).index(type(layer)) if built_in(layer) else DENSE
+
+
+def built_in(layer: PairLayer) -> bool:
+    return type(layer) in LAYERS.values()
 
 
 def padded(size: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
-from ntn_core.training import each_epoch
+from ntn_core.training import choose_backend, each_epoch
 
 EPSILON = 1e-8
 
@@ -42,6 +43,13 @@ class Settings(CommonSettings):
         if self.normalize == "step" and self.model == "comp":
             torch.nn.init.normal_(model.embeddings)
         return model
+
+    def backend(
+        self, relations: int, wanted: str = "auto", device: str | torch.device = "cpu"
+    ) -> str:
+        """The one that trains this model on a graph with so many relations."""
+        build = partial(self.layer, self.dimension, relations)
+        return choose_backend(wanted, self.model, device, build)
 
 
 class Trainer(Protocol):

@@ -18,7 +18,7 @@ from ntn_core.kgc.scorer import Query
 from ntn_core.kgc.storage import load
 from ntn_core.kgc.training import fit
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
-from ntn_core.training import choose_backend, columns, own_layer
+from ntn_core.training import columns, own_layer
 
 UNATTENDED: dict[str, Any] = {"progress": False, "keep_on_interrupt": False}  # For `fit`.
 RANKING = ("mrr", "raw_mrr", "hits1", "hits3", "hits10")
@@ -71,7 +71,7 @@ def _paper(settings: paper.Settings, graph: Graph) -> Result:
     sample = np.random.default_rng(0).permutation(graph.train)[:_TRAIN_SAMPLE]
     on_training = ranking.metrics(ranking.ranks(model.scorer, sample, graph.facts))
     metrics = model.evaluate(graph, progress=False) | {"train_mrr": on_training["mrr"]}
-    backend = choose_backend("auto", settings.model, "cpu")
+    backend = settings.backend(len(graph.relations))
     return Result(metrics, {"curve": columns(model.history)}, backend)
 
 

@@ -89,7 +89,7 @@ def fit(
         own = starting.Vectors.of(vectors, graph, width)
         inertia = own.inertia(freeze)
     if isinstance(settings, paper.Settings):
-        backend = choose_backend(backend, settings.model, device)
+        backend = settings.backend(len(graph.relations), backend, device)
     else:  # Its kernel sees only the affine form, and so serves any layer.
         backend = choose_backend(backend, "comp", device)
         if settings.n3 == "auto" and settings.epochs:

@@ -16,7 +16,7 @@ from ntn_core.logic.model import Model, load
 from ntn_core.logic.pairs import Corpus, Pairs
 from ntn_core.logic.training import Settings, fit
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
-from ntn_core.training import choose_backend, columns, own_layer
+from ntn_core.training import columns, own_layer
 
 AUTHORS = Source("logic", "6805b1c8f3e980ca", 62_589, load_corpus, "the authors' logic pairs")
 BOWMAN = {  # By the most operators in a training pair.
@@ -86,8 +86,7 @@ def _paper(settings: Settings, corpus: Corpus) -> Result:
     if settings.model == "smd_as_coded":
         chunked = accuracies(partial(model.classes, chunks=_CHUNKS), corpus)
         metrics |= {f"chunked_{name}": value for name, value in chunked.items()}
-    backend = choose_backend("auto", settings.model, "cpu")
-    return Result(metrics, {"curve": columns(model.history)}, backend)
+    return Result(metrics, {"curve": columns(model.history)}, settings.backend())
 
 
 def _seconds(settings: Settings, size: int) -> float:

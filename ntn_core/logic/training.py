@@ -1,6 +1,7 @@
 """The training protocol of section 6.2."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,6 +56,11 @@ class Settings:
         layer = BUILT_IN[self.model] if isinstance(self.model, str) else self.model
         return layer_factory(layer, self.m)
 
+    def backend(self, wanted: str = "auto", device: str | torch.device = "cpu") -> str:
+        """The one that trains this model."""
+        build = partial(self.factory(), self.dimension, self.k)
+        return choose_backend(wanted, self.model, device, build)
+
 
 class Trainer(Protocol):
     def epoch(self, order: np.ndarray) -> float:
@@ -97,7 +103,7 @@ def prepare(
     """A new model and its trainer."""
     if len(pairs) == 0:
         raise ValueError("there are no pairs to train on")
-    backend = choose_backend(backend, settings.model, device)
+    backend = settings.backend(backend, device)
     shape = pairs.variables, settings.dimension, settings.k, pairs.learned_not
     with seeded(settings.seed):
         model = Model(settings.factory(), *shape).to(device)

@@ -189,7 +189,6 @@ class Shifted(PairLayer):
         return (x1 * x2.roll(1, -1)) @ w.T
 
 
-@pytest.mark.filterwarnings("ignore:Shifted trains on the torch path")
 @pytest.mark.parametrize(("recipe", "epochs"), [("paper", 40), ("modern", 6)])
 def test_a_layer_of_your_own_trains_and_reloads(graph, recipe, epochs, tmp_path):
     model = kgc.fit(graph, Shifted, recipe=recipe, dimension=24, epochs=epochs)

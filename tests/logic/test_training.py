@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ntn_core import NTN, NTNDiag, logic
+from ntn_core import NTN, logic
 from ntn_core.logic.formulas import Not
 from ntn_core.logic.training import prepare
 
@@ -65,18 +65,6 @@ def test_the_seed_decides_the_result(corpus, backend):
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
     assert torch.equal(state, torch.get_rng_state())
-
-
-def test_a_subclass_takes_the_torch_path(corpus):
-    class Doubled(NTNDiag):
-        def bilinear(self, x1, x2, w):
-            return 2 * super().bilinear(x1, x2, w)
-
-    with pytest.warns(UserWarning, match="Doubled trains on the torch path"):
-        model = logic.fit(corpus, Doubled, epochs=1)
-    assert model.predict("p1 and p2", "not (p1 or p3)") in logic.RELATIONS
-    with pytest.raises(ValueError, match="built-in"):
-        logic.fit(corpus, Doubled, backend="numba")
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
