@@ -10,6 +10,7 @@ dependencies:
   - hypothesis
   - ipykernel
   - ipywidgets
+  - jinja2
   - joblib
   - jupyterlab
   - matplotlib-base

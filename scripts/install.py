@@ -12,7 +12,8 @@ import urllib.request
 import venv
 from pathlib import Path
 
-TORCH = "torch==2.13.0"
+# The torch behind our records, which has no build for Python 3.15 or later.
+TORCH = "torch==2.13.0" if sys.version_info < (3, 15) else "torch"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 
@@ -24,10 +25,10 @@ def reachable(url: str) -> bool:
     return True
 
 
-def main(folder: Path) -> None:
+def main(folder: str = ".venv") -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ntn-core needs Python 3.11 or newer: make PYTHON=python3.11 ...")
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    python = Path(folder) / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.with_name("pip" + python.suffix).exists():
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
 
@@ -37,7 +38,7 @@ def main(folder: Path) -> None:
 
     print(f"Installing into {folder}; this takes a few minutes, once.", flush=True)
     if sys.platform == "linux" and not shutil.which("nvidia-smi"):
-        local = pip("--no-index", "--no-deps", f"{TORCH}+cpu", silent=True)
+        local = "==" in TORCH and pip("--no-index", "--no-deps", f"{TORCH}+cpu", silent=True)
         if not local and reachable(f"{CPU_INDEX}/torch/"):
             pip("--no-deps", "--index-url", CPU_INDEX, TORCH)
     if not pip(TORCH, "--editable", f"{Path(__file__).resolve().parents[1]}[dev]"):
@@ -45,4 +46,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*sys.argv[1:])
