@@ -1,9 +1,9 @@
 # Make only sets up .venv and calls commands that also work alone. See README.md.
 PYTHON ?= python3
 PROFILE ?= quick
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: reproduce test install lint check-all lab figures docs benchmark
+.PHONY: reproduce test install lint check-all lab figures site benchmark
 
 reproduce: install
 	$(BIN)/python -m ntn_core reproduce --profile $(PROFILE) --retrain
@@ -18,7 +18,7 @@ lint: install
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports --no-logo
 
-check-all: lint test
+check-all: lint test site
 	$(BIN)/python -m pytest -n 2 -m slow
 
 lab: install
@@ -27,16 +27,15 @@ lab: install
 figures: install
 	$(BIN)/python -m ntn_core figures
 
-docs: install
-	$(BIN)/python scripts/api_reference.py > docs/api.md
+site: install
+	$(BIN)/python site/build.py
 
 benchmark: install
 	$(BIN)/python -m ntn_core benchmark
-	cp -R build/benchmark/runs/speed data/runs/
+	$(BIN)/python -c "import shutil; shutil.copytree('build/benchmark/runs/speed', 'data/runs/speed', dirs_exist_ok=True)"
 	$(BIN)/python -m ntn_core figures --only 04_timing
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) scripts/install.py .venv
-	touch $@

@@ -43,6 +43,7 @@ def main(folder: str = ".venv") -> None:
             pip("--no-deps", "--index-url", CPU_INDEX, TORCH)
     if not pip(TORCH, "--editable", f"{Path(__file__).resolve().parents[1]}[dev]"):
         sys.exit("The installation failed; pip's message is above.")
+    Path(folder, "installed").touch()  # For make.
 
 
 if __name__ == "__main__":

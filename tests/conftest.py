@@ -26,6 +26,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_data") and not os.environ.get("NTN_DATA_DIR"):
         pytest.skip("set NTN_DATA_DIR to test on the real data")
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX")
 
 
 @pytest.fixture(autouse=True)

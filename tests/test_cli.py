@@ -76,7 +76,9 @@ def test_asking_every_kind_of_question(run, tmp_path):
 
 def test_names_stay_text(run, tmp_path):
     names = ["=1+1", "@x", "-2", "+3", "007", "\x1b[2Jx"]
-    (tmp_path / "f.tsv").write_text("".join(f"{a}\tr\t{b}\n" for a in names for b in names))
+    (tmp_path / "f.tsv").write_text(
+        "".join(f"{a}\tr\t{b}\n" for a in names for b in names), "utf-8"
+    )
     run("train", "f.tsv", "--out", "m", "--epochs", 1)
     question = ["predict", "m", "--head", "007", "--relation", "r", "--include-known", "--format"]
     tails = {row["tail"] for row in csv.DictReader(io.StringIO(run(*question, "csv")[1]))}
@@ -130,6 +132,7 @@ def stopped(how, out):
     return process.returncode, said
 
 
+@pytest.mark.posix
 def test_a_stopped_run_is_saved_and_replaces_no_model(tmp_path):
     out = tmp_path / "m"
     assert stopped(signal.SIGINT, out)[0] == 130
@@ -145,7 +148,7 @@ def test_only_a_model_or_an_empty_file_is_replaced_unasked(run, tmp_path):
     train, notes = ["train", POND, "--epochs", 1, "--out", "notes"], tmp_path / "notes"
     notes.write_text("mine")
     assert "--force" in run(*train)[0]
-    assert notes.read_text() == "mine"
+    assert notes.read_text("utf-8") == "mine"
     assert [run(*train, "--force")[0], run(*train)[0]] == [0, 0]
     notes.write_text("")
     assert run(*train)[0] == 0
@@ -178,7 +181,7 @@ def test_continuing_keeps_every_old_fact_in_its_split(run, tmp_path, repeat_the_
 
     run("train", POND, "--out", "old", "--epochs", 1)
     old, prey = splits("old"), kgc.load(tmp_path / "old").graph.entities[:20]
-    text = POND.read_text() if repeat_the_old else "head,relation,tail\n"
+    text = POND.read_text("utf-8") if repeat_the_old else "head,relation,tail\n"
     (tmp_path / "more.csv").write_text(text + "".join(f"mink2,chases,{x}\n" for x in prey))
     assert run("train", "more.csv", "--start", "old", "--out", "new", "--epochs", 1)[0] == 0
     new = splits("new")

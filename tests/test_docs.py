@@ -1,5 +1,4 @@
 import re
-import runpy
 import shutil
 
 import pandas as pd
@@ -28,11 +27,6 @@ def test_links_lead_somewhere():
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
-
-
-def test_the_api_reference_is_current():
-    page = runpy.run_path(ROOT / "scripts/api_reference.py")["page"]()
-    assert (ROOT / "docs/api.md").read_text("utf-8") == page + "\n", "run `make docs`"
 
 
 def headlines():

@@ -11,18 +11,20 @@ import torch
 from ntn_core import files, kgc, logic, memory
 
 
+@pytest.mark.posix
 def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
     (real := tmp_path / "real").write_text("old")
     real.chmod(0o640)
     (link := tmp_path / "link").symlink_to(real)
     files.write_text(link, "new")
-    assert (link.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (
+    assert (link.is_symlink(), real.read_text("utf-8"), real.stat().st_mode & 0o777) == (
         True,
         "new",
         0o640,
     )
 
 
+@pytest.mark.posix
 def test_what_is_not_a_file_is_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(OSError, match="not a regular file"):

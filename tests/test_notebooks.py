@@ -60,7 +60,7 @@ def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
     for folder in ("ntn_core", "data", "notebooks"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__*__"))
     for path in (tmp_path / "data/runs/kgc").glob("*.json"):
-        record = json.loads(path.read_text())
+        record = json.loads(path.read_text("utf-8"))
         if record["settings"]["model"] == "diag":
             record["metrics"]["hits3"] += 1
             record["details"]["curve"]["loss"][9] *= 2

@@ -4,12 +4,23 @@ permissions:
   contents: read
 jobs:
   test:
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+        python: ["3.11", "3.15"]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
-      - run: make lint
-      - run: make test
+          python-version: ${{ matrix.python }}
+      - if: runner.os != 'Windows'
+        run: make lint test
+      - if: runner.os == 'Windows'
+        run: python scripts\install.py
+      - if: runner.os == 'Windows'
+        run: .venv\Scripts\python -m pytest -n 2
+      - if: runner.os == 'Windows'
+        run: .venv\Scripts\python -m pytest -n 2 --nbval --nbval-current-env notebooks

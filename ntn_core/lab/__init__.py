@@ -1,27 +1,50 @@
 """What every notebook uses: its `Study`, frames of results, statistics, claims and style."""
 
 from ntn_core.lab import widgets
+from ntn_core.lab.cells import Best
 from ntn_core.lab.claims import Claim
 from ntn_core.lab.estimates import Estimate
 from ntn_core.lab.results import authors_logic, curves, published, recorded
 from ntn_core.lab.shell import say, source
 from ntn_core.lab.study import Study
-from ntn_core.lab.style import OURS, PAPER, colour, legend, palette, panels, spread
+from ntn_core.lab.style import (
+    COLUMN,
+    OURS,
+    PAGE,
+    PAPER,
+    against_paper,
+    by_model,
+    colour,
+    legend,
+    logarithmic,
+    marker,
+    palette,
+    panels,
+    spread,
+    use_style,
+)
 from ntn_core.lab.summary import beside_paper, best_on_validation, best_runs, over_seeds
 
 __all__ = [
+    "COLUMN",
     "OURS",
+    "PAGE",
     "PAPER",
+    "Best",
     "Claim",
     "Estimate",
     "Study",
+    "against_paper",
     "authors_logic",
     "beside_paper",
     "best_on_validation",
     "best_runs",
+    "by_model",
     "colour",
     "curves",
     "legend",
+    "logarithmic",
+    "marker",
     "over_seeds",
     "palette",
     "panels",
@@ -30,5 +53,6 @@ __all__ = [
     "say",
     "source",
     "spread",
+    "use_style",
     "widgets",
 ]

@@ -8,12 +8,17 @@ import nbformat
 
 from ntn_core.lab.outputs import beside_notebooks
 
+_FORMATS = {
+    "table": {"CSV": "csv", "Markdown": "md", "LaTeX": "tex"},
+    "figure": {"CSV": "csv", "PNG": "png", "PDF": "pdf"},
+}
+
 
 def gallery(notebooks: Iterable[Path]) -> str:
     parts = [
         "# Tables and figures",
-        "Generated from the run records. Tables are also here as CSV and LaTeX, and figures as "
-        "PDF with their numbers in a CSV.",
+        "Generated from the run records. The PDF and LaTeX files fit a two-column paper, and the "
+        "CSV files hold the numbers.",
     ]
     for path in notebooks:
         cells = nbformat.read(path, 4).cells
@@ -22,8 +27,8 @@ def gallery(notebooks: Iterable[Path]) -> str:
         for data in (out.get("data", {}) for cell in cells for out in cell.get("outputs", [])):
             if match := re.fullmatch(r"<(table|figure) (\w+)>", data.get("text/plain", "")):
                 kind, name = match.groups()
-                other = "[LaTeX]({}.tex)" if kind == "table" else "[PDF]({}.pdf)"
+                files = [f"[{form}]({name}.{suffix})" for form, suffix in _FORMATS[kind].items()]
                 parts += [f"### {name}", beside_notebooks(data["text/markdown"].strip())]
                 parts += [f"![{name}]({name}.png)"] * (kind == "figure")
-                parts += [f"[CSV]({name}.csv), {other.format(name)}"]
+                parts += [", ".join(files)]
     return "\n\n".join(parts) + "\n"

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import math
 import re
 import textwrap
 from dataclasses import dataclass
@@ -13,15 +14,10 @@ import matplotlib.figure
 import pandas as pd
 
 from ntn_core.files import replacing, write_text
+from ntn_core.lab import cells, latex
 
-_LATEX = {
-    **{c: rf"\{c}" for c in "&%$#_{}"},
-    **{c: f"${c}$" for c in "<>|"},
-    **{"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "–": "--", "−": "$-$"},
-    **{"±": r"$\pm$", "×": r"$\times$", "²": "$^2$", "µ": r"$\mu$", "≥": r"$\geq$"},
-    **{"λ": r"$\lambda$", "ξ": r"$\xi$", "⊂": r"$\subset$", "⊃": r"$\supset$", "≠": r"$\neq$"},
-    **{"∩": r"$\cap$", "∪": r"$\cup$", "∅": r"$\emptyset$"},
-}
+_PRINT_DPI, _PRINT_PIXELS = 300, 1350  # A PNG file has at least both.
+_SCREEN_DPI, _SCREEN_PIXELS = 140, 1100  # A notebook's copy has at most both.
 
 
 def markdown_text(text: object) -> str:
@@ -32,9 +28,13 @@ def markdown_text(text: object) -> str:
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", lambda m: f"&#{ord(m[0])};", escaped)
 
 
-def markdown_table(table: pd.DataFrame) -> str:
-    rows = [map(markdown_text, row) for row in [table.columns, *table.to_numpy(object)]]
-    rows.insert(1, map(str, ["---"] * table.shape[1]))
+def markdown_table(table: pd.DataFrame, bold: pd.DataFrame | None = None) -> str:
+    """Numbers go to the right. `bold` is true for the cells whose value is."""
+    body = table.astype(object).map(markdown_text)
+    if bold is not None:
+        body = body.mask(bold, body.map(lambda text: re.sub(r"^\S+", r"**\g<0>**", text)))
+    rules = ["--:" if cells.numeric(column) else ":--" for _, column in table.items()]
+    rows = [map(markdown_text, table.columns), rules, *body.to_numpy()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -44,12 +44,29 @@ def beside_notebooks(markdown: str) -> str:
 
 
 def png(figure: matplotlib.figure.Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+    """A light picture, for the screen."""
+    dpi = min(_SCREEN_DPI, _SCREEN_PIXELS / figure.get_figwidth())
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=dpi, metadata={"Software": None})
     return buffer.getvalue()
 
 
-def _latex_text(text: object) -> str:
-    return str(text).translate(str.maketrans(_LATEX))
+def _print(figure: matplotlib.figure.Figure, stem: Path) -> None:
+    """Write the PNG and the PDF of a figure that has just been laid out."""
+    dpi = max(_PRINT_DPI, math.ceil(_PRINT_PIXELS / figure.get_figwidth()))
+    layout = figure.get_layout_engine()
+    figure.set_layout_engine(None)  # Or each file would take another pass.
+    try:
+        with replacing(stem.with_name(f"{stem.name}.png")) as path:
+            figure.savefig(path, format="png", dpi=dpi, metadata={"Software": None})
+        truetype = matplotlib.rc_context({"pdf.fonttype": 42})  # Publishers refuse Type 3 fonts.
+        with truetype, replacing(stem.with_name(f"{stem.name}.pdf")) as path:
+            figure.savefig(path, format="pdf", dpi=dpi, metadata={"CreationDate": None})
+    finally:
+        figure.set_layout_engine(layout)
+
+
+def _sentences(*texts: str) -> str:
+    return " ".join(text for text in texts if text)
 
 
 def csv(data: pd.DataFrame) -> str:
@@ -71,21 +88,26 @@ class Table:
     data: pd.DataFrame
     view: pd.DataFrame
     markdown: str | None = None  # In place of the view's.
+    best: cells.Best | None = None
 
     def save(self, folder: Path | None, profile: str, notice: str = "") -> list[dict[str, Any]]:
         """Write the files, unless `folder` is None, and return what a notebook should display."""
-        caption = f"{notice} {self.caption}".strip()
-        markdown = f"{markdown_text(caption)}\n\n{self.markdown or markdown_table(self.view)}\n"
+        view = self.view.reset_index(drop=True)
+        bold, groups = (self.best or cells.Best()).cells(view), pd.Series(0, view.index)
+        if self.best and self.best.within:
+            groups = view[self.best.within]
+        view, shared = cells.without_constants(view)
+        bold = bold[view.columns]
+        bolded = "The best is in bold." if bold.any(axis=None) else ""
+        caption = _sentences(notice, self.caption, "" if self.markdown else shared, bolded)
+        markdown = f"{markdown_text(caption)}\n\n{self.markdown or markdown_table(view, bold)}\n"
         if folder is None:
             return [{"text/markdown": markdown, "text/plain": "<unsaved table>"}]
-        lines = [self.view.columns, *self.view.to_numpy(object)]
-        head, *body = (" & ".join(map(_latex_text, line)) + r" \\" for line in lines)
-        latex = [r"\begin{table}", rf"\caption{{{_latex_text(caption)}}}"]
-        latex += [rf"\begin{{tabular}}{{{'l' * self.view.shape[1]}}}", r"\hline", head, r"\hline"]
-        latex += [*body, r"\hline", r"\end{tabular}", r"\end{table}", ""]
+        unnumbered = re.sub(r"^Table \d+\. ", "", self.caption)  # LaTeX gives it a number.
+        caption = _sentences(notice, unnumbered, shared, bolded)
         write_text(folder / f"{self.name}.csv", _numbers(self.data, profile, notice))
         write_text(folder / f"{self.name}.md", beside_notebooks(markdown))
-        write_text(folder / f"{self.name}.tex", "\n".join(latex))
+        write_text(folder / f"{self.name}.tex", latex.table(self.name, caption, view, bold, groups))
         return [{"text/markdown": markdown, "text/plain": f"<table {self.name}>"}]
 
 
@@ -101,18 +123,15 @@ class Figure:
     def save(self, folder: Path | None, profile: str, notice: str = "") -> list[dict[str, Any]]:
         """Write the files, unless `folder` is None, and return what a notebook should display."""
         if profile != "paper":  # A picture travels without its caption.
-            lines = textwrap.fill(notice, int(14 * self.figure.get_figwidth()))
-            self.figure.suptitle(lines, fontsize=9, color="firebrick", parse_math=False)
+            lines = textwrap.fill(notice, int(17 * self.figure.get_figwidth()))
+            self.figure.suptitle(lines, fontsize=7, color="firebrick", parse_math=False)
         numbers, picture = _numbers(self.data, profile, notice), png(self.figure)
         if folder is not None:
             write_text(folder / f"{self.name}.csv", numbers)
-            with replacing(folder / f"{self.name}.png") as path:
-                path.write_bytes(picture)
-            with replacing(folder / f"{self.name}.pdf") as path:
-                self.figure.savefig(path, format="pdf", metadata={"CreationDate": None})
+            _print(self.figure, folder / self.name)
         # nbval ignores pictures, so the text form carries a hash of the numbers drawn.
         digest = hashlib.sha256(numbers.encode()).hexdigest()[:12]
-        caption = markdown_text(f"{notice} {self.caption}".strip())
+        caption = markdown_text(_sentences(notice, self.caption))
         name = "<unsaved figure>" if folder is None else f"<figure {self.name}>"
         return [
             {"text/markdown": caption, "text/plain": name},

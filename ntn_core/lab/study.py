@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ntn_core.files import RUNS, write_text
 from ntn_core.lab import captions, claims, grids, models, outputs, parameters, shell
+from ntn_core.lab.cells import Best
 from ntn_core.lab.results import MISSING, frame
 from ntn_core.lab.summary import view
 from ntn_core.lab.verdicts import verdicts
@@ -62,6 +63,12 @@ class Study:
     def __repr__(self) -> str:
         mode = "training the runs that have no record" if self.train else "reading records"
         return f"{self.profile.capitalize()} profile, {mode}. Files go to {self.where(self.out)}."
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """Each data set of the results so far, and its name as people write it: WN18 for wn18."""
+        titles = {run.source.name: run.source.title or "" for run in self._runs.values()}
+        return {name: text if text.lower() == name else name for name, text in titles.items()}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -156,6 +163,7 @@ class Study:
         show: Mapping[str, str] | pd.DataFrame,
         spread: Sequence[str] = (),
         on: str | None = None,
+        best: Best | None = None,
     ) -> None:
         """Display a table, and save it under `out/figures` as CSV, Markdown and LaTeX.
 
@@ -167,11 +175,13 @@ class Study:
             show: Each heading's "column" or "column:format"; or a ready frame of text.
             spread: The columns that are shown with their standard deviation.
             on: The data in words, for a table that has some but no `results`.
+            best: The cells to put in bold.
         """
-        shown = show if isinstance(show, pd.DataFrame) else view(data, show, spread)
+        named = data.replace({"dataset": self.titles}) if "dataset" in data else data
+        shown = show if isinstance(show, pd.DataFrame) else view(named, show, spread)
         if "Status" in shown and shown.Status.isin(["ok", "complete"]).all():
             shown = shown.drop(columns="Status")
-        self._show(outputs.Table(name, caption, data, shown), results, on)
+        self._show(outputs.Table(name, caption, data, shown, best=best), results, on)
 
     def figure(
         self, name: str, figure: Figure, data: pd.DataFrame, *results: pd.DataFrame, caption: str

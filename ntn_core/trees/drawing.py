@@ -34,7 +34,7 @@ def draw(ax: Any, tree: Tree, predicted: Iterable[int], labels: Sequence[str]) -
         else:
             places.append((next(words), 0))
     width, height, colours = len(tree.words), places[-1][1], _colours(labels)
-    plain: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 9}
+    plain: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 8}
     for node, (x, y), answer in zip(tree.nodes, places, predicted, strict=True):
         for child in node.children:
             ax.plot([x, places[child][0]], [y, places[child][1]], color="0.7", linewidth=1)

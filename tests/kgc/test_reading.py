@@ -16,7 +16,7 @@ from ntn_core.kgc.reading import COLUMNS, read_questions, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SAMPLES = Path(__file__).parents[1] / "fixtures/triple_files"
-EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text("utf-8"))
 TWO = [["a", "r", "b"], ["c", "q", "d"]]
 
 

@@ -112,7 +112,7 @@ def test_each_remedy_works(content, outcomes, command, tmp_path, monkeypatch):
 
 
 def test_every_option_that_the_reader_advises_has_a_case():
-    source = "".join(path.read_text() for path in Path(reading.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text("utf-8") for path in Path(reading.__file__).parent.glob("*.py"))
     tried = {key for _, outcomes in CASES for key, facts in outcomes.items() if facts}
     assert set(re.findall(r"option\(['\"](\w+)", source)) <= tried
 

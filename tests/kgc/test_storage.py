@@ -65,4 +65,4 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match="cannot write"):
         kgc.load(FIXTURES / "v1_modern.safetensors").save(tmp_path / "m")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text("utf-8") for path in tmp_path.iterdir()] == ["old"]

@@ -20,7 +20,7 @@ from ntn_core.kgc.reading import COLUMNS, frames, read_questions, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SAMPLES = Path(__file__).parents[1] / "fixtures/user_files"
-EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text("utf-8"))
 TWO = [["a", "r", "b"], ["c", "q", "d"]]
 FRAME = pd.DataFrame(TWO, columns=COLUMNS)
 
@@ -144,6 +144,7 @@ def test_the_encoding_is_told_by_the_first_accent_however_late(read, monkeypatch
         assert read(("a,r,b\n" * 50 + "é,r,b\n").encode(encoding))[1][0] == "é"
 
 
+@pytest.mark.posix
 def test_a_pipe_is_read():
     out, into = os.pipe()
     os.write(into, gzip.compress(FRAME.to_json().encode()))

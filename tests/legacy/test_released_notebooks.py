@@ -19,7 +19,7 @@ def test_they_render_every_output_with_its_released_numbers(run_cells, tmp_path)
         run_cells(path.stem, path.parent)
     files = (tmp_path / "build/paper/figures").glob("*.csv")
     digests = {path.stem: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in files}
-    assert digests == json.loads((FIXTURES / "released_outputs.json").read_text())
+    assert digests == json.loads((FIXTURES / "released_outputs.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("name", ["study", "widgets", "report.claims", "experiments.depth"])

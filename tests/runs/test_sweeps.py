@@ -116,7 +116,7 @@ def test_a_damaged_record_is_named(toy, log, tmp_path, capsys, damage):
     run = toy.runs(log, "ok", "ok")[1]
     sweep([run], tmp_path)
     path = run.path(tmp_path)
-    path.write_text(damage(path.read_text()))
+    path.write_text(damage(path.read_text("utf-8")), "utf-8")
     with pytest.raises(RecordError, match=path.name):
         find(run, [tmp_path])
     sweep([run], tmp_path)
@@ -149,7 +149,8 @@ def test_a_full_disk_loses_no_finished_record(toy, log, tmp_path, monkeypatch):
     assert values(runs, tmp_path) == [0, 6]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.posix
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_a_stopped_sweep_leaves_no_worker_and_resumes(toy, log, tmp_path, how):
     fates = ["ok", "ok", "wait", "wait"]
     runs = toy.runs(log, *fates)
@@ -160,7 +161,7 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(toy, log, tmp_path, how):
     ) as process:
         until(lambda: len(attempts(log)) == 4)
         workers = process.children(recursive=True)
-        process.send_signal(how)
+        process.send_signal(signal.Signals[how])
         until(lambda: not any(map(alive, workers)))
     assert len(workers) >= 2
     assert values(runs, tmp_path) == [0, 6, None, None]
@@ -212,7 +213,7 @@ def test_a_dask_cluster_survives_a_killed_worker(toy, log, tmp_path):
         until(lambda: attempts(log) or future.done())
         seed, worker = attempts(log)[0]
         assert worker in [child.pid for child in psutil.Process().children(recursive=True)]
-        os.kill(worker, signal.SIGKILL)
+        psutil.Process(worker).kill()
         (log / "go").touch()
         future.result(timeout=120)
     assert values(runs, tmp_path) == [0, 6, 12, 18]
