@@ -34,7 +34,8 @@ SOURCES = {
     None: lambda: NO_DATA,
 }
 TINY = {
-    "kgc": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
+    "kgc": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3, normalize="epoch"), "graph"),
+    "per_step": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
     "modern": (
         graphs.MODERN,
         kgc.modern.Settings(dimension=4, epochs=3, draws=0, n3=None),
@@ -67,6 +68,7 @@ PINNED = {
     "exact_logic": ("61f8bba04e5f", 2800.0),
     "leakage": ("05acddb0a726", 100.0),
     "kgc": ("90674a4f0664", 28.51446),
+    "per_step": ("bc8fd4f799e2", 28.96704),
     "modern": ("dd1b991d15f7", 10.11585),
     "fact_classification": ("14f1c920ecdc", 9.66436),
     "planted_facts": ("08efc9525552", 432.0),

@@ -29,7 +29,7 @@ class Settings(CommonSettings):
     batch_size: int = 1000
     # Entities are scaled to unit length before every "step", as for Table 3, or after every
     # "epoch", as in the authors' later code. A record or file without this setting means "epoch".
-    normalize: str = field(default="epoch", metadata={"unstated": "epoch"})
+    normalize: str = field(default="step", metadata={"unstated": "epoch"})
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,6 @@
-"""The rows of Table 3."""
+"""The rows of Table 3, and the same as the authors' later code trains them."""
+
+from dataclasses import replace
 
 from ntn_core.kgc.paper import Settings
 
@@ -12,4 +14,5 @@ MODELS = {
     "DistMult": Settings("distmult", k=1),
     "ComplEx": Settings("complex", k=1),
 }
+PER_EPOCH = {label: replace(s, normalize="epoch") for label, s in MODELS.items()}
 EPOCHS = {"wn18": 300, "fb15k": 100}

@@ -35,7 +35,7 @@ def epoch_seconds(graph: Graph, model: str, epochs: int, **options: Any) -> floa
     """The mean time of `kgc.fit`'s epochs 2 to `epochs + 1`. In the first, no margin is met."""
     ends: list[float] = []
     fit(
-        graph, model, recipe="paper", epochs=epochs + 1, **UNATTENDED,
+        graph, model, recipe="paper", normalize="epoch", epochs=epochs + 1, **UNATTENDED,
         on_epoch=lambda _: ends.append(time.perf_counter()), **options,
     )  # fmt: skip
     return (ends[-1] - ends[0]) / epochs

@@ -51,19 +51,17 @@ class Estimate:
 
     @classmethod
     def of(cls, row: pd.Series, name: str, single_run: float = math.nan) -> "Estimate":
-        """From a row of `over_seeds`. `single_run` is a spread to assume for one seed."""
+        """From a row of `over_seeds`. Only `legacy` gives a `single_run` spread to one seed."""
         std, complete = row.get(f"{name}_std", math.nan), row.status == "complete"
         if row.seeds == 1:
             return cls(row[name], single_run, complete)
         return cls.of_sample(row[name], std, row.seeds, complete)
 
     @classmethod
-    def at(
-        cls, table: pd.DataFrame, name: str, single_run: float = math.nan, **where: object
-    ) -> "Estimate":
+    def at(cls, table: pd.DataFrame, name: str, **where: object) -> "Estimate":
         """`of` the row that has the values `where`. It is unknown if the table lacks that row."""
         rows = rows_with(table, where)
-        return cls.of(rows.iloc[0], name, single_run) if len(rows) else UNKNOWN
+        return cls.of(rows.iloc[0], name) if len(rows) else UNKNOWN
 
 
 UNKNOWN = Estimate(math.nan, math.nan, complete=False)

@@ -23,13 +23,13 @@ from ntn_core.lab.study import SWEEP
 
 EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's runs, and its tasks.
     "statistics": ("02 03", "graph_statistics logic_statistics"),
-    "link_prediction": ("02", "kgc"),
+    "link_prediction": ("02 08", "kgc"),
     "logic": ("03", "logic"),
     "theorems": ("05", "theorems rank_bounds"),
     "imdb": ("05", "sequence"),
     "beyond": ("06", "leakage exact_logic tied_logic"),
     "modern": ("06", "modern kgc"),
-    "authors_code": ("08", "logic kgc"),
+    "authors_code": ("02 08", "logic kgc"),
     "other_tasks": ("09", "sentiment logic tied_logic"),
     "answers": ("06", "fact_classification planted_facts"),
     "whole_graph": ("06", "whole_graph_timing"),

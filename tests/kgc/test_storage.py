@@ -36,7 +36,7 @@ def test_every_format_version_still_opens(version, recipe):
 def test_a_file_that_does_not_say_how_it_normalises_means_per_epoch():
     path = FIXTURES / "v1_paper.safetensors"
     model = kgc.load(path)
-    assert model.settings.normalize == "epoch"
+    assert (model.settings.normalize, kgc.paper.Settings().normalize) == ("epoch", "step")
     assert kgc.fit(model.graph, start=path, epochs=1).settings.normalize == "epoch"
 
 

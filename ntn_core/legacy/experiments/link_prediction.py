@@ -10,7 +10,7 @@ from ntn_core.kgc.tasks import generated as family
 from ntn_core.legacy.study import Study
 from ntn_core.runs import NoSettings, Run, Source
 
-MODELS = {label: replace(s, normalize="epoch") for label, s in presets.MODELS.items()}
+MODELS = presets.PER_EPOCH
 KEY_MODELS = ("NTN (k=4)", "NTN-Diag", "NTN-Comp")
 PROTOCOLS = {name: {"epochs": epochs} for name, epochs in presets.EPOCHS.items()}
 PROTOCOLS["family"] = {"epochs": 40, "dimension": 32}
