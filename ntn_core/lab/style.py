@@ -38,7 +38,7 @@ def use_style() -> None:
 
     No text is under 7 pt. A raised or lowered one would be, so write 10⁻⁴ and x₁ as characters.
     """
-    sizes = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7.5}
+    sizes: dict[Any, Any] = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7.5}
     sizes |= {"xtick.labelsize": 7, "ytick.labelsize": 7, "axes.linewidth": 0.6}
     sizes |= {"lines.linewidth": 1.1, "lines.markersize": 4, "grid.linewidth": 0.6}
     sizes |= {"xtick.major.pad": 1, "ytick.major.pad": 1, "legend.columnspacing": 1.2}
