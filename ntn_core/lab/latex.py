@@ -1,7 +1,8 @@
 """A table of text as booktabs LaTeX that fits a two-column paper.
 
 It takes one column if it can, and else both. If that is too narrow still, the paper's values move
-to lines of their own, and then prose is wrapped. A table taller than a page is continued.
+to lines of their own, then the type shrinks by one size, and then prose is wrapped. A table taller
+than a page is continued.
 """
 
 import math
@@ -17,6 +18,7 @@ from ntn_core.lab import cells
 _COLUMN, _PAGE = 215, 450  # Points. ACL's are 219 and 455.
 _EM, _GAP = 9, 6  # Of Computer Modern at \footnotesize, wider than Times; and between columns.
 _EMS = dict.fromkeys(" .,:;'[]()-iljtfr", 0.35) | dict.fromkeys("mwMW±=+<>%@⊂⊃≠∩∪×−", 0.87)
+_SHRUNK = 0.92  # Widths at \scriptsize, as a share of those.
 _LINES = 52  # On a page, under a caption.
 _SIGNS = {
     **{c: rf"\{c}" for c in "&%$#_{}"},
@@ -119,12 +121,12 @@ def _total(columns: list[_Column]) -> float:
     return sum(column.width for column in columns) + _GAP * (len(columns) - 1)
 
 
-def _wrap(columns: list[_Column]) -> list[int]:
+def _wrap(columns: list[_Column], scale: float) -> list[int]:
     """Narrow the widest prose until the table fits. Returns the lines that each row takes."""
     prose = [column for column in columns if column.prose is not None]
     natural = [column.width for column in prose]
     least = [max(map(_width, f"{c.heading} {' '.join(c.prose or ())} x".split())) for c in prose]
-    while _total(columns) > _PAGE:
+    while scale * _total(columns) > _PAGE:
         loose = [i for i, column in enumerate(prose) if column.width - 2 > least[i]]
         if not loose:
             break
@@ -134,7 +136,7 @@ def _wrap(columns: list[_Column]) -> list[int]:
         if column.width < width:
             restore = r"\let\\\tabularnewline" if column is columns[-1] else ""
             ragged = [rf"\raggedright{restore} {x}" for x in column.parts[0][1]]
-            column.parts = [(f"p{{{column.width:.0f}pt}}", ragged)]
+            column.parts = [(f"p{{{scale * column.width:.0f}pt}}", ragged)]
             lines = (math.ceil(1.15 * _width(text) / column.width) for text in column.prose or ())
             heights = list(map(max, heights, lines))
     return heights
@@ -168,8 +170,11 @@ def table(
         columns = _columns(view.loc[rows], bold.loc[rows], 3)
         groups = groups[rows].reset_index(drop=True)
     kind = "table" if _total(columns) <= _COLUMN else "table*"
+    size, scale = "footnotesize", 1.0
+    if _PAGE < _total(columns) < 1.5 * _PAGE:  # Far more is prose, which has to wrap anyway.
+        size, scale = "scriptsize", _SHRUNK
     pages, used = [0], 0
-    for row, height in enumerate(_wrap(columns)):
+    for row, height in enumerate(_wrap(columns, scale)):
         if used + height > _LINES:
             pages, used = [*pages, row], 0
         used += height
@@ -180,7 +185,7 @@ def table(
             head = rf"Table~\ref{{tab:{name}}}, continued.\par"
         floats.append(
             f"\\begin{{{kind}}}[tp]\n\\centering\n{head}\n\\smallskip\n"
-            f"\\footnotesize\\setlength{{\\tabcolsep}}{{{_GAP / 2}pt}}\n"
+            f"\\{size}\\setlength{{\\tabcolsep}}{{{scale * _GAP / 2:.1f}pt}}\n"
             f"{_tabular(columns, range(start, stop), ruled)}\\end{{{kind}}}\n"
         )
     return "% Needs \\usepackage{booktabs}.\n" + "".join(floats)

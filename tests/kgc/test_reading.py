@@ -126,7 +126,7 @@ def test_names_stay_as_written(read, content, rows):
         (b"a,r,b\nc,\x00,d\n", 2, "NUL", None),
         (gzip.compress(b"a,r,b\n" * 99)[:-9], None, "cut short", None),
         (b"PK\x03\x04 and no more", None, "damaged", None),
-        ('[{"head": "a"},\n]', 2, "JSON", None),
+        ('[{"head": "a"},\n}]', 2, "JSON", None),
         ("", 1, "no triples", None),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

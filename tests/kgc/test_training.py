@@ -58,7 +58,7 @@ def test_both_backends_of_the_papers_recipe_take_the_same_steps(graph, options, 
 
 
 def test_the_papers_loss_is_a_summed_hinge_and_entities_end_at_unit_length(graph):
-    settings = paper.Settings("ntn", dimension=5)
+    settings = paper.Settings("ntn", dimension=5, normalize="epoch")
     model, (triples, negatives) = scorer(graph, settings), paper.sampler(graph, settings)()
 
     def score(h, r, t):

@@ -204,7 +204,7 @@ def test_turtle_names_its_anonymous_nodes_the_same_each_time(read):
         ('{"a": {"r": "b"}, "c": {"r": "d"}, "e": {"r": "f"}}', None, "not one table"),
         (json.dumps({"train": TWO, "test": TWO}), None, "not one table"),
         ('{"@context": {}, "@graph": [{"@id": "a", "r": "b", "q": "d"}]}', None, "JSON-LD"),
-        ("[" * 9999 + '"a"', None, "too deeply"),
+        pytest.param("[" * 900_000 + '"a"', None, "too deeply", id="deep"),
         (FRAME.assign(tail=[["b"], ["d"]]).to_parquet(), None, "the tail is a list"),
         (FRAME.to_parquet()[:-20], None, "cut short"),
         ("<!DOCTYPE html>\n<p>a b c</p>", 1, "web page"),
