@@ -1,6 +1,6 @@
 """Each kind of run for Khrulkov et al. 2019: from settings to a record's numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import torch
@@ -36,11 +36,13 @@ class RandomNetworks:
     T: int = 6
     count: int = 100
     tolerance: float = 1e-12
+    batch: int = field(default=0, metadata={"unstated": 0})  # Each draws `count` other networks.
 
     def __post_init__(self) -> None:
         one_of("draw", self.draw, DRAWS)
         for name in ("rank", "M", "T", "count"):
             whole(name, getattr(self, name))
+        whole("batch", self.batch, 0)
 
 
 @cache
@@ -76,7 +78,7 @@ def _check(s: Theorem, _: None) -> Result:
 def _bound(s: RandomNetworks, _: None) -> Result:
     """Every entry of F, of each C and of each G is drawn independently."""
     ranks = []
-    for seed in range(s.count):
+    for seed in range(s.batch * s.count, (s.batch + 1) * s.count):
         network = theorems.blank(RNN, s.M, s.T, s.rank, shared="shared" in s.draw)
         F = torch.empty(s.M, s.M, dtype=torch.float64)
         with seeded(seed):
