@@ -42,9 +42,9 @@ def test_tanh_is_accurate_and_keeps_nan():
     assert np.nanmax(np.abs(y)) == 1
 
 
-@given(st.integers(0, 14), st.sampled_from([8, 16, 24, 32, 40, 800]), st.integers(0, 9))
-def test_products_of_every_tile_shape(M, N, K):
-    rng = np.random.default_rng(0)
+@given(st.integers(0, 14), st.sampled_from([1, 2, 3, 4, 5, 100]), st.integers(0, 9))
+def test_products_of_every_tile_shape(M, vectors, K):
+    N, rng = vectors * simd.LANES, np.random.default_rng(0)
     A, B, C, D = (rng.integers(-3, 4, s).astype("f") for s in [(M, K), (K, N), (M, N), (M, K)])
     before = D.copy()
     _both_products(C, D, A, B)

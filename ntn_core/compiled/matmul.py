@@ -26,7 +26,8 @@ from ntn_core.compiled.simd import (
 )
 
 _ZERO = ir.Constant(VECTOR, None)
-_DOTS_BLOCK = 768  # Seven rows of this length fit the first-level cache.
+_ROWS = 6 if LANES == 16 else 3  # Of a tile that is four wide. AVX-512 has twice the registers.
+_DOTS_BLOCK = 768  # A tile's rows of this length fit the first-level cache.
 
 
 def _tiles(emit: Any, shapes: list[tuple[int, int]]) -> Any:
@@ -97,6 +98,8 @@ def _emit_dots(builder: Any, at: Any, sums: Any, height: int, width: int, *given
 
     for i in range(height):  # Four vectors fold into the four lanes of one.
         v = [builder.load(sums[i, min(j, width - 1)]) for j in range(4)]
+        if LANES == 16:  # Its halves are added first.
+            v = [fold(x, x, list(range(8)), 8) for x in v]
         pairs = [fold(v[j], v[j + 1], [0, 8, 1, 9, 4, 12, 5, 13], 2) for j in (0, 2)]
         halves = fold(pairs[0], pairs[1], [0, 1, 8, 9, 4, 5, 12, 13], 2)
         four, row = fold(halves, halves, [0, 1, 2, 3], 4), at(C, (i, ldc))
@@ -109,9 +112,9 @@ def _emit_dots(builder: Any, at: Any, sums: Any, height: int, width: int, *given
 
 
 _product_tile = _tiles(
-    _emit_product, [(i, j) for i in range(1, 7) for j in range(1, 5) if i <= 3 or j <= 2]
+    _emit_product, [(i, j) for i in range(1, 7) for j in range(1, 5) if i <= _ROWS or j <= 2]
 )
-_dots_tile = _tiles(_emit_dots, [(i, j) for i in range(1, 4) for j in range(1, 5)])
+_dots_tile = _tiles(_emit_dots, [(i, j) for i in range(1, _ROWS + 1) for j in range(1, 5)])
 
 
 @helper
@@ -127,13 +130,13 @@ def product(
         return
     bands = (M + 5) // 6  # Of nearly equal height: a lone last row would wait on its own sums.
     height, taller = M // bands, M % bands
-    step = (4 if M <= 3 else 2) * LANES
+    step = (4 if M <= _ROWS or _ROWS == 6 else 2) * LANES
     i = 0
     for band in range(bands):
         rows = height + (band < taller)
         for j in range(0, N, step):
             operands = (C + (i * ldc + j), ldc, A + i * a_row, a_row, a_column, B + j, ldb)
-            _product_tile(rows, min(step, N - j) >> 3, operands + (K, accumulate))
+            _product_tile(rows, min(step, N - j) // LANES, operands + (K, accumulate))
         i += rows
 
 
@@ -143,9 +146,9 @@ def dots(
 ) -> None:
     """C (M, N) += A (M, K) B (N, K)ᵀ. K is a multiple of LANES."""
     for start in range(0, K, _DOTS_BLOCK):
-        vectors = min(_DOTS_BLOCK, K - start) >> 3
+        vectors = min(_DOTS_BLOCK, K - start) // LANES
         for j in range(0, N, 4):
-            for i in range(0, M, 3):
+            for i in range(0, M, _ROWS):
                 a, b = A + (i * lda + start), B + (j * ldb + start)
                 operands = (C + (i * ldc + j), ldc, a, lda, b, ldb, vectors)
-                _dots_tile(min(3, M - i), min(4, N - j), operands)
+                _dots_tile(min(_ROWS, M - i), min(4, N - j), operands)

@@ -1,4 +1,4 @@
-"""Raw float32 pointers and vectors of eight lanes for Numba.
+"""Raw float32 pointers and vectors for Numba: of 16 lanes with AVX-512, and otherwise of 8.
 
 Numba's own vectoriser gives up on rows of 25 or 100 numbers and on tanh. These intrinsics emit
 LLVM's generic vector instructions, which it lowers to AVX, SSE or NEON. Nothing checks bounds:
@@ -11,12 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 from numpy.polynomial import Polynomial
 
-LANES = 8
+# The features that Numba compiles for, which are also in the key of its cache.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 I32 = ir.IntType(32)
 
@@ -36,7 +39,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 class VectorType(types.Type):
     def __init__(self) -> None:
-        super().__init__("float32x8")
+        super().__init__(f"float32x{LANES}")
 
 
 @register_model(VectorType)
@@ -89,7 +92,7 @@ def emit_store(builder: Any, p: Any, v: Any) -> None:
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return call(builder, "llvm.fmuladd.v8f32", VECTOR, a, b, c)
+    return call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
 
 
 def emit_min(builder: Any, a: Any, limit: Any) -> Any:
@@ -126,13 +129,13 @@ address: Any = intrinsic(_address)
 
 @instruction(vector(vector))
 def sqrt(builder: Any, v: Any) -> Any:
-    return call(builder, "llvm.sqrt.v8f32", VECTOR, v)
+    return call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, v)
 
 
 @instruction(types.float32(vector))
 def total(builder: Any, v: Any) -> Any:
     """The sum of the lanes."""
-    for half in (4, 2, 1):
+    for half in (8, 4, 2, 1)[LANES < 16 :]:
         v = builder.fadd(v, shuffle(builder, v, v, [lane ^ half for lane in range(LANES)]))
     return builder.extract_element(v, I32(0))
 
@@ -182,7 +185,7 @@ def tanh(builder: Any, x: Any) -> Any:
 def exp(builder: Any, x: Any) -> Any:
     """2^n e^r with a small remainder r, for x <= 0. Below -80 it gives e^-80."""
     x = emit_max(builder, x, _constant(-80))
-    n = call(builder, "llvm.rint.v8f32", VECTOR, builder.fmul(x, _constant(1 / math.log(2))))
+    n = call(builder, f"llvm.rint.v{LANES}f32", VECTOR, builder.fmul(x, _constant(1 / math.log(2))))
     r, value = emit_fma(builder, n, _constant(-math.log(2)), x), _constant(1 / 720)
     for power in range(5, -1, -1):
         value = emit_fma(builder, value, r, _constant(1 / math.factorial(power)))
