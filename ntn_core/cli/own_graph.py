@@ -67,9 +67,11 @@ def _number_or_word(text: str | None) -> float | str | None:
 
 
 def _tell_choice(model: "kgc.Model") -> None:
+    from ntn_core.kgc.tuning import described
+
     if model.trials:
-        tried = ", ".join(f"{trial['n3']:.2g}" for trial in model.trials)
-        chosen = f"Chose --n3 {vars(model.settings)['n3']:.2g}"
+        tried, own = ", ".join(map(described, model.trials)), vars(model.settings)
+        chosen = f"Chose --n3 {own['n3']:.2g}" + (" with V" if own["linear"] is True else "")
         print(f"{chosen} on the validation facts, after trying {tried}.", file=sys.stderr)
     if model.before_refit is not None:
         print("Refitted on all the facts. The metrics are from before that.", file=sys.stderr)

@@ -21,6 +21,7 @@ from torch import Tensor
 from ntn_core.compiled import own
 from ntn_core.compiled.adagrad import Adagrad, catch_up, catch_up_scaled, to_unit_length, update
 from ntn_core.compiled.cache import kernel
+from ntn_core.compiled.diagonal import times
 from ntn_core.compiled.matmul import dots, product
 from ntn_core.compiled.packing import (
     COMPLEX,
@@ -43,11 +44,9 @@ from ntn_core.compiled.simd import (
     address,
     clear,
     copy,
-    fma,
     helper,
     load,
     prefetch,
-    splat,
     store,
     tanh,
 )
@@ -371,7 +370,8 @@ def _affine(
         for q in range(k):
             c[2 * t * k + q] = W[s.b + q] if s.b >= 0 else np.float32(0)
             if s.kind >= DIAGONAL:
-                _times(s, A + (t * lda + q * width), x + t * ldx, W + q * width, side, False)
+                out = A + (t * lda + q * width)
+                times(s.kind == COMPLEX, width, out, x + t * ldx, W + q * width, side, False)
     near, far = W + side * k * m * width, W + (1 - side) * k * m * width  # SMD's Sᵀ and T.
     if s.kind == LOW_RANK:
         clear(p, rows * k * m)
@@ -407,8 +407,9 @@ def _affine_backward(
                 dW[s.b + q] += dc[t * k + q]
             if s.kind >= DIAGONAL:
                 d, w, own = dA + (t * lda + q * width), q * width, t * width
-                _times(s, dx + own, d, W + w, 1 - side, True)
-                _times(s, dW + w, x + own if side else d, d if side else x + own, 1, True)
+                a, b = (x + own, d) if side else (d, x + own)
+                times(s.kind == COMPLEX, width, dx + own, d, W + w, 1 - side, True)
+                times(s.kind == COMPLEX, width, dW + w, a, b, 1, True)
     if s.V >= 0:
         V = s.V + side * lda
         product(dW + V, width, dc, 1, k, x, width, k, width, rows, 1)
@@ -433,19 +434,3 @@ def _affine_backward(
             product(dW + w, width, p + q * m, 1, km, d, lda, m, width, rows, 1)
         product(dW + near, width, dp, 1, km, x, width, km, width, rows, 1)
         product(dx, width, dp, km, 1, W + near, width, rows, width, km, 1)
-
-
-@helper
-def _times(s: Shape, out: Pointer, a: Pointer, b: Pointer, conjugate: int, onto: bool) -> None:
-    """a ⊙ b, with b conjugated if asked and complex, written to `out` or added `onto` it."""
-    zero = splat(0.0)
-    if s.kind == COMPLEX:
-        half, sign = s.width // 2, splat(1 - 2 * conjugate)
-        for i in range(0, half, LANES):
-            j = half + i
-            ar, ai, br, bi = load(a + i), load(a + j), load(b + i), load(b + j) * sign
-            store(out + i, fma(ar, br, load(out + i) if onto else zero) - ai * bi)
-            store(out + j, fma(ar, bi, fma(ai, br, load(out + j) if onto else zero)))
-    else:
-        for i in range(0, s.width, LANES):
-            store(out + i, fma(load(a + i), load(b + i), load(out + i) if onto else zero))

@@ -1,236 +1,144 @@
-"""The modern recipe's step: its queries, the softmax's gradient, and Adagrad with N3."""
+"""The modern recipe's step. A diagonal layer's needs no torch; another's asks it for A and c."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.func import functional_call
 
-from ntn_core.compiled import diagonal
+from ntn_core.compiled import diagonal, softmax
 from ntn_core.compiled.cache import kernel
-from ntn_core.compiled.matmul import product
 from ntn_core.compiled.packing import denormals_flushed, pad, zeros
-from ntn_core.compiled.simd import (
-    LANES,
-    Pointer,
-    address,
-    exp,
-    fma,
-    helper,
-    inlined,
-    load,
-    maximum,
-    prefetch,
-    splat,
-    store,
-    tanh,
-    total,
-)
+from ntn_core.compiled.simd import address, prefetch
+from ntn_core.compiled.softmax import BLOCK, Softmax, Step
+from ntn_core.compiled.tables import Table
 from ntn_core.layers import NTNComp, NTNDiag
 
-_PANEL = 2 * LANES  # Rivals whose vectors stay in the first-level cache.
-_ROWS = 48  # Slices of queries that meet them there.
+Gradients = dict[str, np.ndarray]
 
 
-def ask(model: Any, weights: dict[str, Tensor], anchors: Tensor, group: Tensor, side: int) -> Any:
-    """Equals `kgc.steps.ask`."""
-    layer = model.layer
-    if type(layer) not in (NTNDiag, NTNComp):
-        return functional_call(model, weights, (anchors, group, side))
-    scale, parts = 1 if model.u is None else model.scale, layer.numbers_per_dimension
-    w, V = weights["layer.w"], weights.get("layer.V")
-    A, c = diagonal.affine(anchors, w, V, group, side, parts, scale)
-    if model.u is None:
-        return A, c, None
-    return A, c + weights["layer.b"][group] / scale, weights["u"][group]
+class Stepper:
+    """Takes the same steps as `kgc.steps.Stepper`."""
 
+    def __init__(self, model: Any, settings: Any, paired: tuple[str, ...]) -> None:
+        self.model, layer = model, model.layer
+        self.diagonal, self.parts = type(layer) in (NTNDiag, NTNComp), layer.numbers_per_dimension
+        self.tables = {}
+        for name, parameter in model.named_parameters():
+            length = parameter.shape[-1] // 2 if name in paired else parameter[0].numel()
+            if self.diagonal and name in ("layer.w", "layer.V"):  # Padded as entities are.
+                length = layer.width // self.parts
+            self.tables[name] = Table(parameter, length, name in paired)
+        self.weights = {name: table.weights for name, table in self.tables.items()}
+        self.squares = {name: table.squares for name, table in self.tables.items()}
+        entities, _, n = self.tables["embeddings"].array.shape
+        squash, rivals = model.u is not None, min(settings.negatives, entities)
+        factor = 1 / model.scale if squash and self.diagonal else 1
+        self.softmax = Softmax.of(
+            n, layer.k, squash, factor, rivals, settings.draws, settings.screen
+        )
 
-def softmax_loss(query: Any, vectors: Tensor, candidates: Any) -> Tensor:
-    """Equals `kgc.steps.softmax_loss`."""
-    A, u = query.A, torch.ones_like(query.c) if query.u is None else query.u
-    if vectors.shape[1] % LANES:
-        A, vectors = pad(A), pad(vectors)
-    return _Loss.apply(A, query.c, u, vectors, query.u is not None, candidates)
-
-
-class _Loss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *given: Any) -> Tensor:
-        *tensors, squash, (answers, rivals, offset, draws, phases) = given
-        A, _, _, vectors = tensors = [x.contiguous() for x in tensors]
-        ctx.gradients = [torch.zeros(x.shape) for x in tensors]
-        inputs, gradients = (tuple(x.numpy() for x in xs) for xs in (tensors, ctx.gradients))
-        place = torch.full([len(vectors)], -1).index_put_([rivals], torch.arange(len(rivals)))
-        arrays = (x.contiguous().numpy() for x in (answers, place[answers], rivals, phases))
-        panels = zeros(-(-len(rivals) // _PANEL), A.shape[2], _PANEL)
-        z = zeros(max(1, _ROWS // A.shape[1]), A.shape[1], len(panels) * _PANEL)
+    def gradients(self, batch: Any, candidates: Any) -> tuple[float, Gradients]:
+        found = {name: table.blank(len(batch.rows(name))) for name, table in self.tables.items()}
+        place = np.full(len(batch.entities), -1)
+        place[batch.rivals] = np.arange(len(batch.rivals))
+        table = self.tables["embeddings"].array
+        step = Step(table, batch.entities, found["embeddings"], place, *candidates)
+        method = self._in_kernel if self.diagonal else self._through_torch
         with denormals_flushed():
-            loss = _gradients(inputs, gradients, squash, (*arrays, offset, draws), panels, z)
-        return torch.tensor(loss, dtype=torch.float32)
+            return method(batch, step, found), found
 
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, ctx.gradients = ctx.gradients, None  # Unshared, they need no copy.
-        if outer[0] != 1:
-            gradients = [outer[0] * gradient for gradient in gradients]
-        return *gradients, None, None
+    def descend(
+        self, name: str, rows: np.ndarray, gradient: np.ndarray, n3: np.ndarray, rate: float
+    ) -> None:
+        self.tables[name].descend(rows, gradient, n3, rate)
+
+    def _in_kernel(self, batch: Any, step: Step, found: Gradients) -> float:
+        names = ("layer.w", "layer.V", "layer.b", "u")
+        weights = tuple(self.tables[x].array if x in found else zeros(0, 2, 0) for x in names)
+        gradients = tuple(found[x] if x in found else zeros(0, 0) for x in names)
+        n, k = step.table.shape[2], self.softmax.k
+        shape = diagonal.Shape(n, k, self.parts == 2, "layer.V" in found)
+        queries = batch.anchor, batch.group, batch.side, batch.groups
+        room = zeros(6, BLOCK * k * n)
+        return float(_diagonal(self.softmax, step, shape, queries, weights, gradients, room))
+
+    def _through_torch(self, batch: Any, step: Step, found: Gradients) -> float:
+        weights = {
+            name: self.weights[name].index_select(0, torch.as_tensor(batch.groups))
+            .reshape(-1, *parameter.shape[1:]).requires_grad_()
+            for name, parameter in self.model.named_parameters()
+            if name != "embeddings"
+        }  # fmt: skip
+        loss = 0.0
+        for side in np.unique(batch.side).tolist():
+            asked = batch.side == side
+            rows, group = torch.as_tensor(batch.anchor[asked]), torch.as_tensor(batch.group[asked])
+            anchors = self.weights["embeddings"][batch.entities[rows]].requires_grad_()
+            A, c, u = functional_call(self.model, weights, (anchors.flatten(1), group, side))
+            query = pad(A.unflatten(-1, (self.parts, -1))).flatten(-2), c, c if u is None else u
+            given = tuple(x.detach().contiguous().numpy() for x in query)
+            back = tuple(map(np.empty_like, given))
+            own = {name: getattr(step, name)[asked] for name in ("answers", "selves", "phases")}
+            loss += _given(self.softmax, step._replace(**own), given, back)
+            learned = [i for i in range(2 if u is None else 3) if query[i].requires_grad]
+            torch.autograd.backward(
+                [query[i] for i in learned], [torch.from_numpy(back[i]) for i in learned]
+            )
+            assert anchors.grad is not None
+            self.tables["embeddings"].unpadded(step.gradient).index_add_(0, rows, anchors.grad)
+        for name, weight in weights.items():
+            if weight.grad is None:
+                del found[name]
+            else:
+                target = self.tables[name].unpadded(found[name])
+                target.copy_(weight.grad.reshape(target.shape))
+        return loss
 
 
 @kernel
-def _gradients(
-    inputs: Any, gradients: Any, squash: bool, choices: Any, panels: Any, z: Any
-) -> float:
-    """The queries' loss. Adds its `gradients` with respect to `inputs`.
-
-    `panels` is room for the rivals' vectors, and z for their products with a few queries.
-    """
-    A, c, u, vectors = inputs
-    answers, own_place, rivals, phases, offset, draws = choices
-    (together, k, size), n = z.shape, A.shape[2]
-    for i in range(len(rivals)):
-        column, vector = address(panels[i // _PANEL]) + i % _PANEL, address(vectors[rivals[i]])
-        for a in range(n):
-            column[a * _PANEL] = vector[a]
-    row, y, loss = np.empty(size, np.float32), np.empty(k, np.float32), 0.0
-    for q in range(len(A)):
-        if q % together == 0:
-            rows, left = k * min(together, len(A) - q), address(A) + q * k * n
-            for i in range(0, size, _PANEL):
-                right = address(panels) + i * n
-                product(address(z) + i, size, left, n, 1, right, _PANEL, rows, _PANEL, n, 0)
-        outputs = address(z) + q % together * k * size
-        row[:] = offset
-        for j in range(k):
-            bias, weight, output = splat(c[q, j]), splat(u[q, j]), outputs + j * size
-            for i in range(0, size, LANES):
-                value = tanh(load(output + i) + bias) if squash else load(output + i) + bias
-                store(output + i, value)
-                store(address(row) + i, fma(weight, value, load(address(row) + i)))
-        row[len(rivals) :] = -np.inf
-        if own_place[q] >= 0:
-            row[own_place[q]] = -1e30
-        largest, whole = _exponentiate(address(row), size)
-        behind = largest + math.log(whole) - _score(inputs, squash, q, answers[q], y)
-        softplus = max(behind, 0) + math.log1p(math.exp(-abs(behind)))
-        loss, pull = loss + softplus, math.exp(behind - softplus)
-        _back(inputs, gradients, squash, q, answers[q], y, -pull)
-        drawn = _drawn(row, len(rivals), whole / draws if draws else 0.0, phases[q])
-        for turn, (i, share) in enumerate(drawn):
-            ahead = rivals[drawn[min(turn + 1, len(drawn) - 1)][0]] * n
-            for a in range(ahead, ahead + n, 16):
-                prefetch(address(vectors) + a)
-                prefetch(address(gradients[3]) + a)
-            for j in range(k):
-                y[j] = outputs[j * size + i]
-            _back(inputs, gradients, squash, q, rivals[i], y, pull * share / whole)
+def _given(s: Softmax, step: Step, query: Any, gradients: Any) -> float:
+    (A, c, u), (dA, dc, du), loss = query, gradients, 0.0
+    softmax.prepare(s, step)
+    for q in range(0, len(A), BLOCK):
+        loss += softmax.block(
+            s, step, q, min(BLOCK, len(A) - q), address(A[q]), address(c[q]), address(u[q]),
+            address(dA[q]), address(dc[q]), address(du[q]),
+        )  # fmt: skip
     return loss
 
 
-@helper
-def _exponentiate(row: Pointer, size: int) -> tuple[float, float]:
-    """Replace each score s by exp(s - largest). Returns `largest` and their sum."""
-    best, sums, lanes = load(row), splat(0.0), np.empty(LANES, np.float32)
-    for i in range(0, size, LANES):
-        best = maximum(best, load(row + i))
-    store(address(lanes), best)
-    largest = lanes.max()
-    for i in range(0, size, LANES):
-        store(row + i, exp(load(row + i) - splat(largest)))
-        sums = sums + load(row + i)
-    return largest, total(sums)
-
-
-@helper
-def _drawn(row: Any, count: int, unit: float, phase: float) -> list[tuple[int, float]]:
-    """The entries of `row` at which its running sum passes multiples of `unit`, with shares."""
-    if unit == 0:
-        return [(i, np.float64(row[i])) for i in range(count)]
-    drawn, carried = [], phase * unit
-    for start in range(0, count, LANES):
-        together = total(load(address(row) + start))
-        if carried + together < unit:
-            carried += together
-            continue
-        for i in range(start, min(start + LANES, count)):
-            carried += row[i]
-            if carried >= unit:
-                share = np.floor(carried / unit) * unit
-                carried -= share
-                drawn.append((i, share))
-    return drawn
-
-
-@inlined
-def _score(inputs: Any, squash: bool, q: int, entity: int, y: Any) -> float:
-    """One entity's score. Leaves each slice's output in y."""
-    A, c, u, vectors = inputs
-    k, n = A.shape[1:]
-    e, score = address(vectors) + entity * n, 0.0
-    for j in range(k):
-        a, sums = address(A) + (q * k + j) * n, splat(0.0)
-        for i in range(0, n, LANES):
-            sums = fma(load(a + i), load(e + i), sums)
-        z = total(sums) + c[q, j]
-        y[j] = total(tanh(splat(z))) / LANES if squash else z
-        score += u[q, j] * y[j]
-    return score
-
-
-@inlined
-def _back(
-    inputs: Any, gradients: Any, squash: bool, q: int, entity: int, y: Any, weight: float
-) -> None:
-    """Add `weight` times the gradient of an entity's score, given its slices' outputs y."""
-    A, _, u, vectors = inputs
-    dA, dc, du, dvectors = gradients
-    k, n = A.shape[1:]
-    e, de = address(vectors) + entity * n, address(dvectors) + entity * n
-    for j in range(k):
-        dz = weight * u[q, j] * (1 - y[j] * y[j]) if squash else weight
-        du[q, j] += weight * y[j]
-        dc[q, j] += dz
-        a, da = address(A) + (q * k + j) * n, address(dA) + (q * k + j) * n
-        for i in range(0, n, LANES):
-            store(da + i, fma(splat(dz), load(e + i), load(da + i)))
-            store(de + i, fma(splat(dz), load(a + i), load(de + i)))
-
-
-def descend(
-    weights: Tensor, squares: Tensor, rows: Tensor, gradient: Tensor, n3: Tensor, parts: int,
-    rate: float,
-) -> None:  # fmt: skip
-    """Equals `kgc.steps.descend`."""
-    size = weights.shape[-1]
-    w, s, g = (x.view(len(x), -1, size).numpy() for x in (weights, squares, gradient.contiguous()))
-    with denormals_flushed():
-        _descend(w, s, rows.numpy(), g, n3.numpy(), parts, np.float32(rate))
-
-
 @kernel
-def _descend(
-    weights: Any, squares: Any, rows: Any, gradients: Any, n3: Any, parts: int, rate: float
-) -> None:
-    size = weights.shape[2]
-    half, modulus = size // 2, np.empty(size, np.float32)
-    first, second = modulus[:half], modulus[half:]
-    length = weights.shape[1] * size
-    for r, row in enumerate(rows):
-        ahead = rows[min(r + 1, len(rows) - 1)] * length
-        for i in range(ahead, ahead + min(length, 512), 16):
-            prefetch(address(weights) + i)
-            prefetch(address(squares) + i)
-        for j in range(weights.shape[1]):
-            w, s, gradient = weights[row, j], squares[row, j], gradients[r, j]
-            if parts == 2:
-                real, imaginary = w[:half], w[half:]
-                for i in range(half):
-                    first[i] = second[i] = np.sqrt(real[i] ** 2 + imaginary[i] ** 2)
-            else:
-                np.abs(w, modulus)
-            factor = np.float32(3 * n3[r])
-            for i in range(size):
-                g = gradient[i] + factor * modulus[i] * w[i]
-                s[i] += g * g
-                w[i] -= rate * g / (np.sqrt(s[i]) + np.float32(1e-10))
+def _diagonal(
+    s: Softmax, step: Step, shape: diagonal.Shape,
+    queries: Any, weights: Any, gradients: Any, room: Any,
+) -> float:  # fmt: skip
+    anchor, group, side, groups = queries
+    (w, V, b, u), (dw, dV, db, du) = weights, gradients
+    A, c, own_u = address(room[0]), address(room[1]), address(room[2])
+    dA, dc, own_du = address(room[3]), address(room[4]), address(room[5])
+    E, n, k, loss = address(step.table), shape.n, shape.k, 0.0
+    softmax.prepare(s, step)
+    for first in range(0, len(anchor), BLOCK):
+        count = min(BLOCK, len(anchor) - first)
+        for q in range(first, first + count):
+            for i in range(0, n, 16):
+                prefetch(E + (2 * n * step.entities[anchor[min(q + 1, len(anchor) - 1)]] + i))
+                prefetch(E + (2 * n * step.entities[step.answers[q]] + i))
+            at, g, x = (q - first) * k, groups[group[q]], E + 2 * n * step.entities[anchor[q]]
+            for j in range(k):
+                c[at + j], own_u[at + j] = (b[g, 0, j], u[g, 0, j]) if s.squash else (0.0, 1.0)
+            own_w, own_V = address(w) + 2 * k * n * g, address(V) + 4 * k * n * g
+            diagonal.affine(shape, side[q], x, own_w, own_V, A + at * n, c + at)
+        loss += softmax.block(s, step, first, count, A, c, own_u, dA, dc, own_du)
+        for q in range(first, first + count):
+            at, g, x = (q - first) * k, groups[group[q]], E + 2 * n * step.entities[anchor[q]]
+            for j in range(k if s.squash else 0):
+                db[group[q], j] += dc[at + j]
+                du[group[q], j] += own_du[at + j]
+            diagonal.affine_backward(
+                shape, side[q], x, address(w) + 2 * k * n * g, address(V) + 4 * k * n * g,
+                address(step.gradient) + n * anchor[q], address(dw) + k * n * group[q],
+                address(dV) + 2 * k * n * group[q], dA + at * n, dc + at,
+            )  # fmt: skip
+    return loss

@@ -18,7 +18,8 @@ from numba.extending import intrinsic, models, overload, register_jitable, regis
 from numpy.polynomial import Polynomial
 
 # The features that Numba compiles for, which are also in the key of its cache.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = vars(config)["CPU_FEATURES"]
+_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 I32 = ir.IntType(32)
@@ -132,12 +133,21 @@ def sqrt(builder: Any, v: Any) -> Any:
     return call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, v)
 
 
+def _fold(builder: Any, v: Any, emit: Callable[..., Any]) -> Any:
+    for half in (8, 4, 2, 1)[LANES < 16 :]:
+        v = emit(builder, v, shuffle(builder, v, v, [lane ^ half for lane in range(LANES)]))
+    return builder.extract_element(v, I32(0))
+
+
 @instruction(types.float32(vector))
 def total(builder: Any, v: Any) -> Any:
     """The sum of the lanes."""
-    for half in (8, 4, 2, 1)[LANES < 16 :]:
-        v = builder.fadd(v, shuffle(builder, v, v, [lane ^ half for lane in range(LANES)]))
-    return builder.extract_element(v, I32(0))
+    return _fold(builder, v, ir.IRBuilder.fadd)
+
+
+@instruction(types.float32(vector))
+def greatest(builder: Any, v: Any) -> Any:
+    return _fold(builder, v, emit_max)
 
 
 @instruction(vector(vector, types.int32))

@@ -1,52 +1,58 @@
-"""What one step of the modern recipe asks, and which rows of the weights that reads."""
+"""What one step of the modern recipe asks, against which rivals, and which rows that reads."""
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 
-class Queries(NamedTuple):
-    """Triples with one end hidden. Those that ask for a tail come first."""
+class Rivals:
+    """Draws `count` different entities, with chances in proportion to `weights` but at most 1.
 
-    anchor: Tensor  # The known entity.
-    relation: Tensor
-    answer: Tensor
-    side: Tensor  # Where the anchor stands: 0 for the head, 1 for the tail.
+    The chances are laid end to end in a random order, and a draw takes points one apart. So its
+    cost does not grow with the graph.
+    """
 
-    @classmethod
-    def of(cls, triples: np.ndarray, numbers: np.ndarray, device: torch.device) -> "Queries":
-        """Of N triples, query i asks for the tail of triple i, and query N + i for its head."""
-        side, row = np.divmod(np.sort(numbers), len(triples))
-        head, relation, tail = triples[row].T
-        anchor, answer = np.where(side == 0, head, tail), np.where(side == 0, tail, head)
-        return cls(*torch.as_tensor(np.stack([anchor, relation, answer, side]), device=device))
+    def __init__(self, weights: np.ndarray, count: int, rng: np.random.Generator) -> None:
+        self.count, self.rng = min(count, len(weights)), rng
+        falling = np.sort(weights)[::-1]
+        rest = np.cumsum(falling[::-1])[::-1][: self.count]  # The weight from each entity on.
+        scale = np.max((self.count - np.arange(self.count)) / rest)  # If those before are certain.
+        self.chances = np.minimum(1, scale * weights)
+        self.order = rng.permutation(len(weights))
+        self.ends = np.cumsum(self.chances[self.order])[:-1]
+
+    def draw(self) -> np.ndarray:
+        points = np.arange(self.count) + self.rng.random()
+        return np.asarray(self.order[np.searchsorted(self.ends, points)])
 
 
 class Batch(NamedTuple):
     """Queries and their rivals, renumbered to index only the rows of weights that they read."""
 
-    entities: Tensor  # The rows of the embeddings that are read.
-    groups: Tensor  # The rows of all other weights: one per relation, or per reciprocal copy.
-    anchor: Tensor  # (B,), into `entities`
-    answer: Tensor  # (B,), into `entities`
-    rivals: Tensor  # (C,), into `entities`
-    group: Tensor  # (B,), into `groups`
-    side: Tensor  # (B,), the input of the layer that the anchor takes
+    entities: np.ndarray  # The rows of the embeddings that are read.
+    groups: np.ndarray  # The rows of all other weights: one per relation, or per reciprocal copy.
+    anchor: np.ndarray  # (B,), into `entities`: the known end of each triple
+    answer: np.ndarray  # (B,), into `entities`
+    rivals: np.ndarray  # (C,), into `entities`
+    group: np.ndarray  # (B,), into `groups`, in rising order
+    side: np.ndarray  # (B,), the input of the layer that the anchor takes
 
     @classmethod
-    def of(cls, queries: Queries, rivals: Tensor, reciprocal: bool) -> "Batch":
-        mentioned = torch.cat([queries.anchor, queries.answer, rivals])
-        entities, places = mentioned.unique(return_inverse=True)
-        size = len(queries.anchor)
-        anchor, answer, rivals = places.split([size, size, len(rivals)])
-        relation, side = queries.relation, queries.side
+    def of(
+        cls, triples: np.ndarray, numbers: np.ndarray, rivals: np.ndarray, reciprocal: bool
+    ) -> "Batch":
+        """Of N triples, query i asks for the tail of triple i, and query N + i for its head."""
+        side, row = np.divmod(numbers, len(triples))
+        head, relation, tail = triples.take(row, 0).T.astype(np.int64)
+        ends = np.where(side == 0, [head, tail], [tail, head])
         if reciprocal:  # A head is asked for as the tail of the relation's reversed copy.
-            relation, side = 2 * relation + side, torch.zeros_like(side)
-        groups, group = relation.unique(return_inverse=True)
-        return cls(entities, groups, anchor, answer, rivals, group, side)
+            relation, side = 2 * relation + side, np.zeros_like(side)
+        order = np.argsort(relation, kind="stable")
+        groups, group = np.unique(relation[order], return_inverse=True)
+        entities, places = np.unique(np.append(ends[:, order], rivals), return_inverse=True)
+        anchor, answer, rivals = np.split(places, [len(order), 2 * len(order)])
+        return cls(entities, groups, anchor, answer, rivals, group, side[order])
 
-    def rows(self, name: str) -> Tensor:
+    def rows(self, name: str) -> np.ndarray:
         """The rows that are read of the weight with this name."""
         return self.entities if name == "embeddings" else self.groups

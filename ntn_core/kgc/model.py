@@ -29,8 +29,8 @@ _CALIBRATE = "Give true and false facts that it was not trained on to calibrate 
 class Model(nn.Module):
     """A scorer with its graph, its settings and its `history`, one row per epoch.
 
-    After `n3="auto"`, `settings.n3` is the weight that was chosen, and `trials` has a row for each
-    that was tried.
+    After `n3="auto"`, `settings.n3` and `settings.linear` are what was chosen, and `trials` has a
+    row for each run that was tried.
     """
 
     def __init__(self, graph: Graph, settings: Settings) -> None:

@@ -6,19 +6,20 @@ on the rows that a batch reads, averaged weights, and early stopping on the vali
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ntn_core.checks import number, whole
+from ntn_core.checks import indices, number, whole
 from ntn_core.compiled import modern as compiled
 from ntn_core.kgc import ranking, steps
-from ntn_core.kgc.batches import Batch, Queries
+from ntn_core.kgc.batches import Batch, Rivals
 from ntn_core.kgc.checkpoints import Checkpoint
 from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.scorer import Query, Scorer
+from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
 from ntn_core.kgc.steps import Candidates
 from ntn_core.training import each_epoch, progress_bar
@@ -38,7 +39,8 @@ class Settings(CommonSettings):
     learning_rate: float = 0.3  # Of the entities.
     epochs: int = 100  # At most.
     dimension: int | None = None  # 200 for diag and distmult, else 100.
-    linear: bool | None = None  # Whether to keep V. Only nn does, having nothing else.
+    # Whether to keep V. If None, only nn does. "auto" adds a trial with V to those of n3="auto".
+    linear: bool | str | None = None
     reciprocal: bool = True
     negatives: int = 1024  # Shared by a batch. A graph with no more entities uses them all.
     draws: int = 16  # Negatives that carry each query's gradient; 0 for all of them.
@@ -48,6 +50,12 @@ class Settings(CommonSettings):
     batch_size: int | None = None  # Up to 1000 queries, but at least 50 steps an epoch.
     patience: int = 5  # Epochs without a better validation MRR before stopping.
     relation_rate: float = 0.05  # Lower, as each relation's weights meet many more triples.
+    # Whether the draws go by the scores of one merged slice, so that k does not multiply the cost.
+    screen: bool = field(default=False, metadata={"unstated": False})
+    # An entity's chance to be a negative grows as this power of its triples, plus one.
+    popularity: float = field(default=0.0, metadata={"unstated": 0.0})
+    # Whether a query's own entity is always among its negatives.
+    self_negative: bool = field(default=False, metadata={"unstated": False})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +64,10 @@ class Settings(CommonSettings):
         whole("draws", self.draws, 0)
         number("scale", self.scale, positive=True)
         number("relation_rate", self.relation_rate, positive=True)
+        if number("popularity", self.popularity) > 2:
+            raise ValueError(f"popularity must be from 0 to 2, not {self.popularity!r}")
+        if isinstance(self.linear, str) and self.linear != "auto":
+            raise ValueError(f'linear must be True, False, "auto" or None, not {self.linear!r}')
         if self.dimension is not None:
             whole("dimension", self.dimension)
         if self.batch_size is not None:
@@ -70,10 +82,10 @@ class Settings(CommonSettings):
         dimension, linear = self.dimension, self.linear
         if dimension is None:
             dimension = 200 if self.model in ("diag", "distmult") else 100
-        if linear is None:
+        if linear in (None, "auto"):
             linear = self.model == "nn"
         groups = 2 * relations if self.reciprocal else relations
-        layer = self.layer(dimension, groups, linear)
+        layer = self.layer(dimension, groups, bool(linear))
         model = Scorer(entities, layer, self.neural, self.reciprocal, self.scale)
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter, std=1e-3)
@@ -95,7 +107,7 @@ def validation_sample(graph: Graph) -> np.ndarray:
 class Trainer:
     """A step sees only the rows that its batch reads, so its cost does not grow with the graph.
 
-    With averaging, steps move a copy of the model, and `model` follows as their running average.
+    Steps move a copy of the weights. `model` follows it, as its running average if so set.
     """
 
     def __init__(
@@ -107,9 +119,9 @@ class Trainer:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self.model, self.settings, self.n3 = model, settings, n3
-        self.moving = copy.deepcopy(model) if settings.averaging else model
-        self.steps = compiled if backend == "numba" else steps
-        self.squares = {name: torch.zeros_like(p) for name, p in model.named_parameters()}
+        stepper = compiled.Stepper if backend == "numba" else steps.Stepper
+        paired = _PAIRED if model.layer.numbers_per_dimension == 2 else ()
+        self.stepper: Any = stepper(model, settings, paired)
         self.rng = np.random.default_rng(settings.seed)
         self.snapshots, self.checkpoint = 0, checkpoint
 
@@ -118,34 +130,25 @@ class Trainer:
         size = self.settings.batch_size
         if size is None:
             size = int(np.clip(len(triples) // 25, 32, 1000))
+        entities, copies = len(self.model.embeddings), 2 if self.model.reciprocal else 1
+        indices("the training triples", triples[:, ::2], entities)
+        indices("the training triples", triples[:, 1], (self.model.layer.groups or 0) // copies)
+        counts = 1.0 + np.bincount(triples[:, ::2].ravel(), minlength=entities)
+        rivals = Rivals(counts**self.settings.popularity, self.settings.negatives, self.rng)
         order = self.rng.permutation(2 * len(triples))
         starts = range(0, len(order), size)
         snapshot_every = math.ceil(len(starts) / _SNAPSHOTS)
         snapshot_starts = starts[::-snapshot_every]  # Counted back, so that the last step is one.
         total = 0.0
         for start in progress_bar(starts, progress, unit="step", leave=False, delay=5):
-            queries = Queries.of(triples, order[start : start + size], self.model.embeddings.device)
-            total += self.step(queries, learn=learn)
-            if self.settings.averaging and start in snapshot_starts:
+            asked = order[start : start + size]
+            batch = Batch.of(triples, asked, rivals.draw(), self.model.reciprocal)
+            total += self._step(batch, rivals.chances[batch.entities[batch.rivals]], learn)
+            if start in snapshot_starts:
                 self._average()
             if self.checkpoint is not None and self.checkpoint.due():
                 self.checkpoint.save()
         return total / len(order)
-
-    def step(self, queries: Queries, *, learn: bool) -> float:
-        """Returns the summed loss. Without `learn`, only Adagrad's sums change."""
-        entities = len(self.moving.embeddings)
-        drawn = self.rng.choice(entities, min(self.settings.negatives, entities), replace=False)
-        batch = Batch.of(queries, torch.as_tensor(drawn).to(queries.anchor), self.moving.reciprocal)
-        weights = {
-            name: parameter.detach().index_select(0, batch.rows(name)).requires_grad_()
-            for name, parameter in self.moving.named_parameters()
-        }
-        loss = self._backward(batch, weights)
-        for name, weight in weights.items():
-            if weight.grad is not None:
-                self._descend(name, batch, weight.grad, learn)
-        return loss
 
     def resume(self, triples: np.ndarray, trained: int, progress: bool) -> None:
         """Take up a model that has `trained` epochs behind it.
@@ -154,54 +157,42 @@ class Trainer:
         that it had reached, from a pass that moves nothing.
         """
         self.epoch(triples, progress, learn=False)
-        for squares in self.squares.values():
+        for squares in self.stepper.squares.values():
             squares *= trained
         self.snapshots *= trained
 
-    def _backward(self, batch: Batch, weights: dict[str, Tensor]) -> float:
-        """The softmax loss. Leaves its gradient in `weights`."""
-        vectors = weights["embeddings"]
-        phases = torch.as_tensor(self.rng.random(len(batch.anchor))).to(vectors)
-        entities_per_rival = len(self.moving.embeddings) / len(batch.rivals)
-        offset, total = math.log(entities_per_rival), 0.0
-        for side in batch.side.unique().tolist():
-            asked = batch.side == side
-            rows, groups = batch.anchor[asked], batch.group[asked]
-            anchors = vectors.detach().index_select(0, rows).requires_grad_()
-            query = Query(*self.steps.ask(self.moving, weights, anchors, groups, side))
-            candidates = Candidates(
-                batch.answer[asked], batch.rivals, offset, self.settings.draws, phases[asked]
-            )
-            loss = self.steps.softmax_loss(query, vectors, candidates)
-            loss.backward()
-            assert vectors.grad is not None and anchors.grad is not None
-            vectors.grad.index_add_(0, rows, anchors.grad)  # Autograd would fill a second table.
-            total += loss.item()
-        return total
+    def weigh_down(self, inertia: Tensor) -> None:
+        """Add to each entity's sums of squared gradients."""
+        squares = self.stepper.squares["embeddings"].movedim(0, -1)
+        squares += inertia.to(squares)
 
-    def _descend(self, name: str, batch: Batch, gradient: Tensor, learn: bool) -> None:
-        """Adagrad's step on one weight, with the gradient of N3 added."""
-        weight = self.moving.get_parameter(name).data
-        n3 = self.n3 * self._charges(name, batch).to(weight)
-        parts = self.moving.layer.numbers_per_dimension if name in _PAIRED else 1
-        rate = self.settings.learning_rate if name == "embeddings" else self.settings.relation_rate
-        if not learn:
-            rate = 0.0
-        self.steps.descend(weight, self.squares[name], batch.rows(name), gradient, n3, parts, rate)
+    def _step(self, batch: Batch, chances: np.ndarray, learn: bool) -> float:
+        """Returns the summed loss. Without `learn`, only Adagrad's sums change."""
+        s = self.settings
+        selves = batch.anchor if s.self_negative else batch.answer
+        phases = self.rng.random(len(batch.anchor))
+        candidates = Candidates(batch.answer, selves, batch.rivals, -np.log(chances), phases)
+        loss, gradients = self.stepper.gradients(batch, candidates)
+        for name, gradient in gradients.items():
+            rate = s.learning_rate if name == "embeddings" else s.relation_rate
+            n3 = float(self.n3) * self._charges(name, batch)
+            self.stepper.descend(name, batch.rows(name), gradient, n3, rate if learn else 0.0)
+        return float(loss)
 
-    def _charges(self, name: str, batch: Batch) -> Tensor:
+    def _charges(self, name: str, batch: Batch) -> np.ndarray:
         """How often N3 counts each row. A query pays for its two entities and its mean slice."""
         if name == "embeddings":
-            return torch.cat([batch.anchor, batch.answer]).bincount(minlength=len(batch.entities))
+            return np.bincount(np.append(batch.anchor, batch.answer), None, len(batch.entities))
         if name in ("u", "layer.b"):
-            return torch.zeros_like(batch.groups)
-        return batch.group.bincount() / self.moving.layer.k
+            return np.zeros_like(batch.groups)
+        return np.bincount(batch.group) / self.model.layer.k
 
     def _average(self) -> None:
         self.snapshots += 1
-        share = _RECENCY / (self.snapshots - 1 + _RECENCY)
-        for mean, latest in zip(self.model.parameters(), self.moving.parameters(), strict=True):
-            mean.data.lerp_(latest.data, share)
+        share = _RECENCY / (self.snapshots - 1 + _RECENCY) if self.settings.averaging else 1.0
+        for name, mean in self.model.named_parameters():
+            latest = self.stepper.weights[name]
+            mean.data.view(latest.shape).lerp_(latest, share)
 
 
 class BestEpoch:
@@ -249,7 +240,7 @@ def train(
         if trained and settings.epochs:
             best.validate()
             trainer.resume(graph.train, trained, progress)
-        trainer.squares["embeddings"] += inertia[:, None].to(model.embeddings)
+        trainer.weigh_down(inertia)
         for _ in each_epoch(settings.epochs):
             row = {"loss": trainer.epoch(graph.train, progress)}
             if math.isfinite(row["loss"]):

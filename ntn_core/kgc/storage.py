@@ -1,5 +1,7 @@
 """Reading what `Model.save` writes. docs/own-graph.md describes the content."""
 
+from dataclasses import fields
+
 from ntn_core.kgc.graph import SPLITS, Graph
 from ntn_core.kgc.model import FORMAT, RECIPES, Model
 from ntn_core.layers import PairLayer
@@ -10,9 +12,9 @@ def load(path: File, layer: type[PairLayer] | None = None) -> Model:
     """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
     with FORMAT.read(path) as (about, tensors):
         options = options_in(about, layer, "kgc")
-        if about["recipe"] == "paper":
-            options.setdefault("normalize", "epoch")  # Version 1 knew no other.
-        settings = RECIPES[about["recipe"]](**options)
+        kind = RECIPES[about["recipe"]]
+        older = {f.name: f.metadata["unstated"] for f in fields(kind) if "unstated" in f.metadata}
+        settings = kind(**older | options)
         splits = (tensors[f"facts.{name}"].numpy() for name in SPLITS)
         graph = Graph(tuple(about["entities"]), tuple(about["relations"]), *splits)
         model = restore(lambda: Model(graph, settings), tensors, "scorer")

@@ -98,6 +98,7 @@ def measured(model: Model) -> Result:
     details = {"curve": columns(model.history)}
     if model.trials:
         metrics["chosen_n3"] = vars(settings)["n3"]
+        metrics["chosen_linear"] = float(vars(settings)["linear"] is True)
         details["trials"] = columns(model.trials)
     return Result(metrics, details, "numba")
 
@@ -105,8 +106,9 @@ def measured(model: Model) -> Result:
 def _modern_seconds(settings: modern.Settings, size: int) -> float:
     slices = settings.k if settings.neural else 1
     carriers = settings.draws if settings.draws else 1024  # Negatives that get a gradient.
-    query = 1e-5 + slices * (1e-8 * settings.negatives + 1e-7 * carriers)
-    trials = min(settings.epochs, 15) if settings.n3 == "auto" else 0
+    screened = 1 if settings.screen else slices
+    query = 3e-6 + 5e-9 * screened * settings.negatives + 5e-8 * slices * carriers
+    trials = min(settings.epochs, 20) if settings.n3 == "auto" else 0
     return 1 + 2 * query * size * (min(settings.epochs, 40) + trials)
 
 
@@ -133,8 +135,8 @@ PAPER = Task(
 )  # fmt: skip
 MODERN = Task(
     "modern", 1, _modern, _modern_seconds,
-    settings=modern.Settings, metrics=(*RANKING, "valid_mrr", "linear_mrr", "chosen_n3"),
-    training=_TRAINING,
+    settings=modern.Settings, training=_TRAINING,
+    metrics=(*RANKING, "valid_mrr", "linear_mrr", "chosen_n3", "chosen_linear"),
 )  # fmt: skip
 STATISTICS = Task(
     "graph_statistics", 1, _describe, metrics=("entities", "relations", *SPLITS, "chance_mrr")

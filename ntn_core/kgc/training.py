@@ -106,6 +106,8 @@ def fit(
             try:
                 if tune:
                     search.choose_n3()
+                if tune and start is None:
+                    search.choose_linear()
                 search.leader.run(settings.epochs, on_epoch=on_epoch)
             finally:
                 search.leader.close()

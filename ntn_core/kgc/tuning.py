@@ -1,4 +1,4 @@
-"""Choosing the modern recipe's "auto" settings, by short trials on the validation facts."""
+"""Choosing the N3 weight and whether to keep V, by short trials on the validation facts."""
 
 import math
 from collections.abc import Callable
@@ -26,6 +26,11 @@ def wanted(settings: object, graph: Graph) -> bool:
     return settings.n3 == "auto" and settings.epochs > 0 and len(graph.valid) > 0
 
 
+def described(trial: dict[str, float]) -> str:
+    """A row of `Model.trials` in words."""
+    return f"n3={trial['n3']:.2g}" + (" with V" if trial.get("linear") is True else "")
+
+
 @dataclass
 class _Trial:
     loop: Loop
@@ -36,7 +41,7 @@ class _Trial:
         """The reciprocal rank of each validation query, after so many epochs."""
         if epochs not in self.marks:
             model = self.loop.model
-            self.loop.run(epochs, f"trying n3={self.row['n3']:.2g}")
+            self.loop.run(epochs, f"trying {described(self.row)}")
             sample = modern.validation_sample(model.graph)
             ranks = ranking.ranks(model.scorer, sample, model.graph.facts)["rank"].to_numpy()
             self.marks[epochs] = 1 / ranks
@@ -71,6 +76,12 @@ class Search:
             if self._settings.n3 != first:
                 break
 
+    def choose_linear(self) -> None:
+        """Try the model with V, if the settings ask for that and it can do with or without."""
+        s = self._settings
+        if s.linear == "auto" and s.neural and s.model != "nn":
+            self.challenge(linear=True)
+
     def challenge(self, **changes: Any) -> bool:
         """Try the leader's settings with changes, if affordable. Returns whether they now lead."""
         settings, rival = self._settings, None
@@ -99,7 +110,9 @@ class Search:
         return self.leader.model.settings
 
     def _trial(self, loop: Loop) -> _Trial:
-        self._rows.append({"n3": vars(loop.model.settings)["n3"], "epochs": 0, "valid_mrr": 0.0})
+        own = vars(loop.model.settings)
+        tried = {"n3": own["n3"], "linear": own["linear"] is True}
+        self._rows.append(tried | {"epochs": 0, "valid_mrr": 0.0})
         loop.model.trials = self._rows
         return _Trial(loop, self._rows[-1])
 

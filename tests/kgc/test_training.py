@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from ntn_core import NTNDiag, PairLayer, kgc
-from ntn_core.compiled import modern as compiled
 from ntn_core.kgc import modern, paper, steps
+from ntn_core.kgc.batches import Rivals
 from ntn_core.kgc.scorer import Query
 from ntn_core.training import seeded
 
@@ -76,7 +76,12 @@ def test_the_papers_loss_is_a_summed_hinge_and_entities_end_at_unit_length(graph
 
 @every_model
 @pytest.mark.parametrize(
-    "shape", [{"negatives": 13, "draws": 3}, {"reciprocal": False, "linear": True, "draws": 0}]
+    "shape",
+    [
+        {"negatives": 13, "draws": 3},
+        {"negatives": 13, "draws": 3, "screen": True, "self_negative": True, "popularity": 1},
+        {"reciprocal": False, "linear": True, "draws": 0},
+    ],
 )
 def test_both_backends_of_the_modern_recipe_take_the_same_steps(graph, options, shape):
     rates = {"learning_rate": 0.02, "relation_rate": 0.01}
@@ -91,19 +96,31 @@ def test_both_backends_of_the_modern_recipe_take_the_same_steps(graph, options, 
     assert_same_change(start, *models)
 
 
-@pytest.mark.parametrize("softmax_loss", [steps.softmax_loss, compiled.softmax_loss])
-def test_the_drawn_gradient_averages_to_the_exact_one(softmax_loss):
-    query = Query(torch.randn(5, 2, 8), torch.randn(5, 2), torch.randn(5, 2))
+@pytest.mark.parametrize("screen", [False, True])
+def test_the_drawn_gradient_averages_to_the_exact_one(screen):
+    A = torch.randn(5, 1, 8) + 0.1 * torch.randn(5, 2, 8)  # Near copies, as trained slices are.
+    query = Query(A, torch.zeros(5, 2), torch.rand(5, 2) + 0.5)
     vectors = torch.randn(30, 8, requires_grad=True)
 
     def gradient(draws, phase):
         rivals, phases = torch.arange(3, 30), torch.full([5], phase)
-        chosen = steps.Candidates(torch.arange(5), rivals, 0.5, draws, phases)
-        return torch.autograd.grad(softmax_loss(query, vectors, chosen), vectors)[0]
+        chosen = steps.Candidates(torch.arange(5), torch.arange(1, 6), rivals, 0.5, phases)
+        loss = steps.softmax_loss(query, vectors, chosen, draws, screen)
+        return torch.autograd.grad(loss, vectors)[0]
 
     exact, drawn = gradient(0, 0), torch.stack([gradient(4, (i + 0.5) / 400) for i in range(400)])
     assert (drawn[0] - exact).norm() > 0.1 * exact.norm()
     assert (drawn.mean(0) - exact).norm() < 0.01 * exact.norm()
+
+
+@pytest.mark.parametrize("count", [1, 3, 6, 9])
+def test_negatives_differ_and_come_as_often_as_their_offsets_assume(count):
+    rivals = Rivals(np.array([1.0, 50, 2, 20, 1, 4]), count, np.random.default_rng(0))
+    drawn = np.array([rivals.draw() for _ in range(4000)])
+    assert {len(set(row)) for row in drawn} == {min(count, 6)}
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / 4000, rivals.chances, atol=0.02)
+    if count == 3:
+        np.testing.assert_allclose(rivals.chances, [1 / 8, 1, 1 / 4, 1, 1 / 8, 1 / 2])
 
 
 def test_the_model_is_a_weighted_average_of_the_steps(graph):
@@ -112,7 +129,7 @@ def test_the_model_is_a_weighted_average_of_the_steps(graph):
     seen = []
     for _ in range(3):  # Of one step each.
         trainer.epoch(graph.train[:10])
-        seen.append(trainer.moving.embeddings.detach().clone())
+        seen.append(trainer.stepper.weights["embeddings"].flatten(1).clone())
     expected = (seen[0] + 5 * seen[1] + 15 * seen[2]) / 21
     torch.testing.assert_close(trainer.model.embeddings.detach(), expected)
 

@@ -60,6 +60,23 @@ def test_only_a_clear_lead_moves_the_weight(graph, monkeypatch, leads, factor):
     assert model.settings.n3 == pytest.approx(factor * modern.default_n3(graph))
 
 
+@pytest.mark.parametrize(("lead", "kept"), [(5, True), (1, False)])
+def test_v_is_kept_only_for_a_clear_lead(graph, monkeypatch, tmp_path, lead, kept):
+    def after(trial, epochs):
+        real(trial, epochs)
+        return lead / 10 + np.resize([-1, 1], 100) if trial.row["linear"] else np.zeros(100)
+
+    real = tuning._Trial.after
+    monkeypatch.setattr(tuning._Trial, "after", after)
+    options = {"dimension": 4, "batch_size": 1000, "epochs": 15, "patience": 15}
+    kgc.fit(graph, **options, linear="auto").save(tmp_path / "m")
+    model = kgc.load(tmp_path / "m")
+    assert hasattr(model.scorer.layer, "V") == kept
+    assert tuning.described(model.trials[-1]).endswith(" with V")
+    continued = kgc.fit(graph, start=model, n3="auto")
+    assert hasattr(continued.scorer.layer, "V") == kept
+
+
 @pytest.mark.parametrize("limit", [{"epochs": 1}, {"epochs": 7}, {"patience": 1}])
 def test_trials_cost_at_most_twice_the_final_run(graph, too_strong, limit):
     begun = []
