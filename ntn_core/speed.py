@@ -73,11 +73,11 @@ def _peer_epoch(graph: kgc.Graph, name: str, batches: int) -> float:
 
 
 def _ntn_epoch(graph: kgc.Graph) -> tuple[float, float]:
-    return epoch_seconds(graph, "ntn", 20), _peer_epoch(graph, "NTN", 4)
+    return epoch_seconds(graph, "ntn", 20, normalize="epoch"), _peer_epoch(graph, "NTN", 4)
 
 
 def _diag_epoch(graph: kgc.Graph) -> tuple[float, float]:
-    return epoch_seconds(graph, "diag", 20), _peer_epoch(graph, "DistMult", 40)
+    return epoch_seconds(graph, "diag", 20, normalize="epoch"), _peer_epoch(graph, "DistMult", 40)
 
 
 def _ranking(graph: kgc.Graph) -> tuple[float, float]:

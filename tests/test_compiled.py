@@ -1,5 +1,9 @@
 """The kernels' building blocks, against NumPy."""
 
+import os
+import subprocess
+import sys
+
 import numba
 import numpy as np
 import pytest
@@ -95,3 +99,14 @@ def test_denormals_work_again_afterwards():
 def test_flushing_denormals_raises_no_underflow():
     with np.errstate(under="raise"), denormals_flushed(), denormals_flushed():
         assert np.geterr()["under"] == "raise"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(simd.LANES == 8, reason="the other tests already use eight lanes")
+def test_eight_lanes_agree_with_the_original_code_too(tmp_path):
+    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    env = os.environ | narrow | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    code = "from ntn_core.compiled.simd import LANES; print(LANES)"
+    assert subprocess.check_output([sys.executable, "-c", code], env=env).strip() == b"8"
+    tests = ["tests/test_golden.py", "tests/kgc/test_training.py", "-k", "golden or same_steps"]
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=env, check=True)

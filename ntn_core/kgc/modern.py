@@ -170,7 +170,7 @@ class Trainer:
         """Returns the summed loss. Without `learn`, only Adagrad's sums change."""
         s = self.settings
         selves = batch.anchor if s.self_negative else batch.answer
-        phases = self.rng.random(len(batch.anchor))
+        phases = self.rng.random(len(batch.anchor))[batch.turn]
         candidates = Candidates(batch.answer, selves, batch.rivals, -np.log(chances), phases)
         loss, gradients = self.stepper.gradients(batch, candidates)
         for name, gradient in gradients.items():

@@ -1,7 +1,7 @@
 """Timings: an epoch of the paper's recipe, and how the modern one grows with the graph."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class GraphTiming:
     epochs: int = 8  # Timed, after a first one that is not.
     repeats: int = 3
     backend: str = "numba"
+    normalize: str = field(default="step", metadata={"unstated": "epoch"})
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,15 @@ def epoch_seconds(graph: Graph, model: str, epochs: int, **options: Any) -> floa
     """The mean time of `kgc.fit`'s epochs 2 to `epochs + 1`. In the first, no margin is met."""
     ends: list[float] = []
     fit(
-        graph, model, recipe="paper", normalize="epoch", epochs=epochs + 1, **UNATTENDED,
+        graph, model, recipe="paper", epochs=epochs + 1, **UNATTENDED,
         on_epoch=lambda _: ends.append(time.perf_counter()), **options,
     )  # fmt: skip
     return (ends[-1] - ends[0]) / epochs
 
 
 def _time(t: GraphTiming, graph: Graph) -> Result:
-    seconds = [
-        epoch_seconds(graph, t.model, t.epochs, dimension=t.dimension, backend=t.backend, seed=seed)
-        for seed in range(t.repeats)
-    ]
+    options = {"dimension": t.dimension, "backend": t.backend, "normalize": t.normalize}
+    seconds = [epoch_seconds(graph, t.model, t.epochs, **options, seed=s) for s in range(t.repeats)]
     return Result.of_times(seconds, t.backend)
 
 
@@ -69,7 +68,7 @@ def _scale(graph: RandomGraph, _: None) -> Result:
     return Result(in_fresh_process(_first_epoch, graph.triples), backend="numba")
 
 
-EPOCH = Task("kgc_timing", 1, _time, _seconds, timing=True, settings=GraphTiming, metrics=TIMES)
+EPOCH = Task("kgc_timing", 2, _time, _seconds, timing=True, settings=GraphTiming, metrics=TIMES)
 SCALING = Task(
     "scaling", 1, _scale, lambda graph, _: 5 + 7e-5 * graph.triples,
     timing=True, settings=RandomGraph, metrics=("seconds", "gigabytes"),

@@ -44,6 +44,6 @@ def _time(t: LogicTiming, corpus: Corpus) -> Result:
 
 
 EPOCH = Task(
-    "logic_timing", 1, _time, lambda t, _: t.seconds * (t.repeats + 1),
+    "logic_timing", 2, _time, lambda t, _: t.seconds * (t.repeats + 1),
     timing=True, settings=LogicTiming, metrics=TIMES,
 )  # fmt: skip

@@ -115,9 +115,12 @@ def _drain(runs: list[Run], data: dict[Any, Any], folder: Path, pool: Pool) -> l
 def _work(
     function: Callable[[Any, Any], Result], identity: Record, settings: Any, data: Any
 ) -> Record:
-    """Runs on a worker, which on a cluster may have another release of the task's module."""
+    """Runs on a worker, which on a cluster may have another release of the task's module.
+
+    Timings never go to one.
+    """
     own = vars(pkgutil.resolve_name(function.__module__)).values()
-    versions = {task.name: task.version for task in own if isinstance(task, Task)}
+    versions = {t.name: t.version for t in own if isinstance(t, Task) and not t.timing}
     if versions.get(identity["task"], identity["version"]) != identity["version"]:
         raise ValueError("the worker has another version of the method; install the same ntn-core")
     return records.compute(function, identity, settings, data)

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from ntn_core.kgc.timing import EPOCH as GRAPH
+from ntn_core.kgc import timing as on_graphs
 from ntn_core.kgc.timing import GraphTiming
 from ntn_core.legacy.experiments import link_prediction, reasoning
 from ntn_core.legacy.study import Study
-from ntn_core.logic.timing import EPOCH as LOGIC
+from ntn_core.logic import timing as on_logic
 from ntn_core.logic.timing import LogicTiming
 from ntn_core.runs import Run
 
+GRAPH, LOGIC = (replace(task, version=1) for task in (on_graphs.EPOCH, on_logic.EPOCH))
 MODELS = ("RNN", "RNTN", "RNTN-Diag", "RNTN-Comp")
 DIMENSIONS = (10, 25, 50, 75, 100, 125, 150)
 
@@ -26,10 +27,9 @@ def logic_runs(study: Study) -> list[Run]:
 
 def graph_runs(study: Study) -> list[Run]:
     return [
-        Run(
-            GRAPH, GraphTiming(str(link_prediction.MODELS[label].model), 100, epochs), source, label
-        )
+        Run(GRAPH, GraphTiming(model, 100, epochs, normalize="epoch"), source, label)
         for source in link_prediction.sources(study)
         for epochs in [2 if source.name == "fb15k" else 8]
         for label in (*link_prediction.KEY_MODELS, "NTN-SMD (m=1)")
+        for model in [str(link_prediction.MODELS[label].model)]
     ]
