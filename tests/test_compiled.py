@@ -69,16 +69,17 @@ def test_catching_up_equals_the_dense_updates(steps):
         squares = squares + (1e-4 * w) ** 2
         w = w - 0.1 * 1e-4 * w / (np.sqrt(squares) + 1e-8)
     assert np.all(np.abs(row[0] - w) <= 1e-4 * np.abs(start[0]))
-    np.testing.assert_allclose(row[1], squares, rtol=1e-4)
+    rounding = steps * 2.0**-24  # Of a sum in float32, where the steps are taken one by one.
+    np.testing.assert_allclose(row[1], squares, rtol=1e-4 + rounding)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 50, 600])
 @pytest.mark.parametrize("least_sum", [1e-8, 1e-6, 1e-4, 1e-2, 1])
 def test_catching_up_at_unit_length_equals_scaling_after_every_step(steps, least_sum):
-    rng, padding = np.random.default_rng(0), np.arange(104) >= 100
-    w = np.where(padding, 0, rng.normal(size=104))
+    rng, padding = np.random.default_rng(0), np.arange(112) >= 100  # Whole vectors of 8 or 16.
+    w = np.where(padding, 0, rng.normal(size=112))
     w /= np.linalg.norm(w)
-    squares = np.where(padding, 0, least_sum * 10 ** rng.uniform(0, 2, 104))
+    squares = np.where(padding, 0, least_sum * 10 ** rng.uniform(0, 2, 112))
     row = np.stack([w, squares]).astype("f")
     with denormals_flushed():
         _catch_up_scaled(adagrad.Adagrad(0.1, 1e-4, 1e-8), row, steps)
