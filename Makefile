@@ -32,7 +32,7 @@ site: install
 
 benchmark: install
 	$(BIN)/python -m ntn_core benchmark
-	$(BIN)/python -c "import shutil; shutil.copytree('build/benchmark/runs/speed', 'data/runs/speed', dirs_exist_ok=True)"
+	$(BIN)/python -c "import shutil; shutil.copytree('build/benchmark/runs', 'data/runs', dirs_exist_ok=True)"
 	$(BIN)/python -m ntn_core figures --only 04_timing
 
 install: .venv/installed

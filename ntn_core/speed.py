@@ -156,7 +156,7 @@ def _measure(benchmark: Benchmark, data: Any) -> Result:
     return Result({"ours": ours, "baseline": baseline}, backend="numba")
 
 
-SPEED = Task("speed", 1, _measure, lambda *_: 30, timing=True, metrics=("ours", "baseline"))
+SPEED = Task("speed", 2, _measure, lambda *_: 30, timing=True, metrics=("ours", "baseline"))
 
 
 def runs() -> list[Run]:

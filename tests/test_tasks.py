@@ -159,6 +159,7 @@ def test_a_task_loads_nothing_that_only_notebooks_need():
         "trees.tasks",
         "runs",
         "speed",
+        "speed_ups",
     ]
     code = f"import sys, {', '.join(f'ntn_core.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

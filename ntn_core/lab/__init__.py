@@ -23,7 +23,7 @@ from ntn_core.lab.style import (
     spread,
     use_style,
 )
-from ntn_core.lab.summary import beside_paper, best_on_validation, best_runs, over_seeds
+from ntn_core.lab.summary import beside_paper, best_on_validation, best_runs, over_seeds, view
 
 __all__ = [
     "COLUMN",
@@ -54,5 +54,6 @@ __all__ = [
     "source",
     "spread",
     "use_style",
+    "view",
     "widgets",
 ]

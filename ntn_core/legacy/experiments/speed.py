@@ -1,5 +1,12 @@
 """The speed benchmark."""
 
-from ntn_core.speed import SPEED, runs
+from dataclasses import replace
 
-__all__ = ["SPEED", "runs"]
+from ntn_core import speed
+from ntn_core.runs import Run
+
+SPEED = replace(speed.SPEED, version=1)
+
+
+def runs() -> list[Run]:
+    return [replace(run, task=SPEED) for run in speed.runs()]
