@@ -24,15 +24,15 @@ class Shifted(PairLayer):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"w": (self.k, self.n)}
 
-    def bilinear(self, x1: Tensor, x2: Tensor, w: Tensor) -> Tensor:
-        return (x1 * x2.roll(1, -1)) @ w.T
+    def bilinear(self, x1: Tensor, x2: Tensor, *weights: Tensor) -> Tensor:
+        return (x1 * x2.roll(1, -1)) @ weights[0].T
 
 
 class Squashed(Shifted):
     """The same with slices that are not linear in its weights."""
 
-    def bilinear(self, x1: Tensor, x2: Tensor, w: Tensor) -> Tensor:
-        return super().bilinear(x1, x2, w.tanh())
+    def bilinear(self, x1: Tensor, x2: Tensor, *weights: Tensor) -> Tensor:
+        return super().bilinear(x1, x2, weights[0].tanh())
 
 
 @cache
