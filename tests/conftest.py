@@ -101,7 +101,7 @@ def planned():
 def released():
     """The same of a profile, as the first release planned them. Its timings are of other code."""
     runs = pd.read_csv(ROOT / "tests/fixtures/released_runs.csv", dtype=str)
-    runs = runs[runs.experiment != "timing"]
+    runs = runs[~runs.experiment.isin(["timing", "speed"])]
     return lambda profile: {(r.model, r.key) for r in runs.itertuples() if r.profile == profile}
 
 

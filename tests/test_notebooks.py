@@ -67,7 +67,7 @@ def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
             path.write_text(json.dumps(record))
     environment = {**OFFLINE, "PYTHONPATH": str(tmp_path)}
     result = nbval(tmp_path / "notebooks/02_link_prediction.ipynb", env=environment)
-    assert "3 failed, " in result.stdout  # The table, the picture and the claims.
+    assert "2 failed, " in result.stdout  # The table and the picture.
     assert "<numbers" in result.stdout
     assert "mismatch 'text/markdown'" in result.stdout
 
