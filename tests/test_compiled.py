@@ -58,9 +58,10 @@ def test_products_of_every_tile_shape(M, vectors, K):
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 7, 50, 600, 3000])
 def test_catching_up_equals_the_dense_updates(steps):
-    rng = np.random.default_rng(0)
-    w = np.repeat(10 ** rng.uniform(-4, 0.5, 1000), 8) * rng.choice([-1, 0, 1], 8000)
-    squares = np.repeat(10 ** rng.uniform(-12, 2, 1000), 8) * ((w != 0) | (rng.random(8000) < 0.5))
+    rng, lanes = np.random.default_rng(0), simd.LANES  # Each vector holds one magnitude.
+    w = np.repeat(10 ** rng.uniform(-4, 0.5, 1000), lanes) * rng.choice([-1, 0, 1], 1000 * lanes)
+    squares = np.repeat(10 ** rng.uniform(-12, 2, 1000), lanes)
+    squares *= (w != 0) | (rng.random(len(w)) < 0.5)
     row = np.stack([w, squares]).astype("f")
     w, squares = start = row.astype("d")
     with denormals_flushed():
@@ -69,8 +70,7 @@ def test_catching_up_equals_the_dense_updates(steps):
         squares = squares + (1e-4 * w) ** 2
         w = w - 0.1 * 1e-4 * w / (np.sqrt(squares) + 1e-8)
     assert np.all(np.abs(row[0] - w) <= 1e-4 * np.abs(start[0]))
-    rounding = steps * 2.0**-24  # Of a sum in float32, where the steps are taken one by one.
-    np.testing.assert_allclose(row[1], squares, rtol=1e-4 + rounding)
+    np.testing.assert_allclose(row[1], squares, rtol=1e-4)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 50, 600])

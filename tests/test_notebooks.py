@@ -62,12 +62,12 @@ def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
     for path in (tmp_path / "data/runs/kgc").glob("*.json"):
         record = json.loads(path.read_text("utf-8"))
         if record["settings"]["model"] == "diag":
-            record["metrics"]["hits3"] += 1
+            record["metrics"]["hits3"] += 5  # Enough to become a claim's weakest case.
             record["details"]["curve"]["loss"][9] *= 2
             path.write_text(json.dumps(record))
     environment = {**OFFLINE, "PYTHONPATH": str(tmp_path)}
     result = nbval(tmp_path / "notebooks/02_link_prediction.ipynb", env=environment)
-    assert "2 failed, " in result.stdout  # The table and the picture.
+    assert "3 failed, " in result.stdout  # The table, the picture and the claims.
     assert "<numbers" in result.stdout
     assert "mismatch 'text/markdown'" in result.stdout
 
