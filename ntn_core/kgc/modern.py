@@ -40,7 +40,7 @@ class Settings(CommonSettings):
     epochs: int = 100  # At most.
     dimension: int | None = None  # 200 for diag and distmult, else 100.
     # Whether to keep V. If None, only nn does. "auto" adds a trial with V to those of n3="auto".
-    linear: bool | str | None = None
+    linear: bool | str | None = "auto"
     reciprocal: bool = True
     negatives: int = 1024  # Shared by a batch. A graph with no more entities uses them all.
     draws: int = 16  # Negatives that carry each query's gradient; 0 for all of them.
@@ -51,11 +51,13 @@ class Settings(CommonSettings):
     patience: int = 5  # Epochs without a better validation MRR before stopping.
     relation_rate: float = 0.05  # Lower, as each relation's weights meet many more triples.
     # Whether the draws go by the scores of one merged slice, so that k does not multiply the cost.
-    screen: bool = field(default=False, metadata={"unstated": False})
+    screen: bool = field(default=True, metadata={"unstated": False})
     # An entity's chance to be a negative grows as this power of its triples, plus one.
-    popularity: float = field(default=0.0, metadata={"unstated": 0.0})
+    popularity: float = field(default=1.0, metadata={"unstated": 0.0})
     # Whether a query's own entity is always among its negatives.
-    self_negative: bool = field(default=False, metadata={"unstated": False})
+    self_negative: bool = field(default=True, metadata={"unstated": False})
+    # Whether u's rate is divided by `scale`. N3 does not charge u, so a fast one grows to evade it.
+    slow_u: bool = field(default=True, metadata={"unstated": False})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -175,6 +177,8 @@ class Trainer:
         loss, gradients = self.stepper.gradients(batch, candidates)
         for name, gradient in gradients.items():
             rate = s.learning_rate if name == "embeddings" else s.relation_rate
+            if name == "u" and s.slow_u:
+                rate /= s.scale
             n3 = float(self.n3) * self._charges(name, batch)
             self.stepper.descend(name, batch.rows(name), gradient, n3, rate if learn else 0.0)
         return float(loss)
