@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ntn_core.files import ROOT
 from ntn_core.kgc import presets as graph_presets
 from ntn_core.logic import presets as logic_presets
@@ -52,6 +54,8 @@ _BENCHMARKS: dict[str, Jobs] = {
     "modern_complex": [(_job("wn18rr", "complex", 3, recipe="modern", n3=None), 1)],
     "grid": _grid(),
 }
+# A machine's pace drifts by more than a small gain, so for those the two sides take turns.
+_ROUNDS = {"logic": 5, "modern": 3, "modern_complex": 2}
 
 
 def has_release() -> bool:
@@ -87,13 +91,17 @@ def timed(jobs: list[dict[str, Any]], code: str | Path) -> list[float]:
 def _measure(benchmark: Benchmark, _: None) -> Result:
     jobs, counts = zip(*_BENCHMARKS[benchmark.name], strict=True)
     sides = {"baseline": _release().name, "ours": str(_SCRIPT.parent.parent)}
-    times = {side: timed(list(jobs), code) for side, code in sides.items()}
+    rounds = [
+        [timed(list(jobs), code) for code in sides.values()]
+        for _ in range(_ROUNDS.get(benchmark.name, 1))
+    ]
+    times = dict(zip(sides, np.median(rounds, 0).tolist(), strict=True))
     totals = {side: sum(n * t for n, t in zip(counts, times[side], strict=True)) for side in sides}
     return Result(totals, {"jobs": list(jobs), "counts": list(counts), **times}, "numba")
 
 
 SPEED_UP = Task(
-    "speed_up", 1, _measure, lambda benchmark, _: 50 + 8 * len(_BENCHMARKS[benchmark.name]),
+    "speed_up", 2, _measure, lambda benchmark, _: 50 + 8 * len(_BENCHMARKS[benchmark.name]),
     timing=True, settings=Benchmark, metrics=("ours", "baseline"),
 )  # fmt: skip
 

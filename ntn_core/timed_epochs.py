@@ -7,15 +7,16 @@ import json
 import statistics
 import sys
 import time
-from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ntn_core import PairLayer, kgc, logic
+from ntn_core.logic.training import prepare
 
 
 class Shifted(PairLayer):
@@ -46,17 +47,20 @@ def _graph_epochs(graph: kgc.Graph, epochs: int, options: dict[str, Any]) -> lis
         options = options | {"normalize": "epoch"}  # The first release's only protocol.
     ends: list[float] = []
     kgc.fit(
-        graph, epochs=epochs + 1, on_epoch=lambda _: ends.append(time.perf_counter()), **options
-    )
+        graph, epochs=epochs + 1, progress=False,
+        on_epoch=lambda _: ends.append(time.perf_counter()), **options,
+    )  # fmt: skip
     return [end - start for start, end in pairwise(ends)]
 
 
 def _logic_epochs(corpus: logic.Corpus, epochs: int, options: dict[str, Any]) -> list[float]:
-    """Each is a whole call of `logic.fit` without validation, after a small one that compiles."""
+    """Those of `logic.fit`, after a single step that compiles."""
+    _, trainer = prepare(corpus.train, logic.Settings(**options), "auto", "cpu")
+    orders = [np.random.default_rng(i).permutation(len(corpus.train)) for i in range(epochs)]
     times = []
-    for pairs in [corpus.train[:100]] + [corpus.train] * epochs:
+    for order in [orders[0][:10], *orders]:
         started = time.perf_counter()
-        logic.fit(replace(corpus, train=pairs, valid=pairs[:0]), epochs=1, **options)
+        trainer.epoch(order)
         times.append(time.perf_counter() - started)
     return times[1:]
 
@@ -65,9 +69,7 @@ def seconds(data: str, epochs: int, model: str, **options: Any) -> float:
     """The median time of so many epochs on a graph, or on "logic". `options` go to `fit`."""
     layer = {"Shifted": Shifted, "Squashed": Squashed}.get(model, model)
     timed = _logic_epochs if data == "logic" else _graph_epochs
-    return statistics.median(
-        timed(_load(data), epochs, options | {"model": layer, "progress": False})
-    )
+    return statistics.median(timed(_load(data), epochs, options | {"model": layer}))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,11 @@ def _both_products(C, D, A, B):
 
 
 @numba.njit
+def _transpose(B, A):
+    matmul.transpose(address(B), B.shape[1], address(A), A.shape[1], *A.shape)
+
+
+@numba.njit
 def _catch_up(settings, row, steps):
     adagrad.catch_up(settings, address(row), row.shape[1], steps)
 
@@ -54,6 +59,14 @@ def test_products_of_every_tile_shape(M, vectors, K):
     _both_products(C, D, A, B)
     np.testing.assert_array_equal(C, A @ B)
     np.testing.assert_array_equal(D, before + A @ B @ B.T)
+
+
+@given(st.integers(1, 40), st.integers(1, 3))
+def test_a_transposed_matrix_is_padded_with_zeros(M, vectors):
+    A = np.arange(1, 1 + M * vectors * simd.LANES, dtype="f").reshape(M, -1)
+    expected = np.pad(A.T, [(0, 0), (0, -M % simd.LANES)])
+    _transpose(B := np.full(expected.shape, np.nan, "f"), A)
+    np.testing.assert_array_equal(B, expected)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 7, 50, 600, 3000])

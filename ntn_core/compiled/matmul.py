@@ -21,6 +21,7 @@ from ntn_core.compiled.simd import (
     emit_splat,
     emit_store,
     helper,
+    instruction,
     pointer,
     shuffle,
 )
@@ -152,3 +153,26 @@ def dots(
                 a, b = A + (i * lda + start), B + (j * ldb + start)
                 operands = (C + (i * ldc + j), ldc, a, lda, b, ldb, vectors)
                 _dots_tile(min(_ROWS, M - i), min(4, N - j), operands)
+
+
+@instruction(types.void(pointer, types.intp, pointer, types.intp, types.intp))
+def _transpose_tile(builder: Any, B: Any, ldb: Any, A: Any, lda: Any, rows: Any) -> None:
+    """Of a square of LANES rows, of which only the first `rows` are read."""
+    index, half, v = rows.type, LANES // 2, []
+    for i in range(LANES):
+        inside = builder.icmp_signed("<", index(i), rows)
+        offset = builder.select(inside, builder.mul(index(i), lda), index(0))
+        v.append(builder.select(inside, emit_load(builder, builder.gep(A, [offset])), _ZERO))
+    zips = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
+    for _ in range(half.bit_length()):  # So many perfect shuffles swap rows and lanes.
+        v = [shuffle(builder, v[i], v[half + i], lanes) for i in range(half) for lanes in zips]
+    for i in range(LANES):
+        emit_store(builder, builder.gep(B, [builder.mul(index(i), ldb)]), v[i])
+
+
+@helper
+def transpose(B: Pointer, ldb: int, A: Pointer, lda: int, M: int, N: int) -> None:
+    """B (N, M) = A (M, N)ᵀ, with its rows padded by zeros. N is a multiple of LANES."""
+    for i in range(0, M, LANES):
+        for j in range(0, N, LANES):
+            _transpose_tile(B + (j * ldb + i), ldb, A + (i * lda + j), lda, M - i)

@@ -40,6 +40,15 @@ def zeros(*shape: int) -> np.ndarray:
     return raw[start : start + size].reshape(shape)
 
 
+def staggered(rows: int, size: int) -> np.ndarray:
+    """Rows of at least `size` zeros, to be walked side by side.
+
+    A processor takes a load for a recent store if they are a multiple of 4 kB apart, and waits.
+    So each row starts 1 kB further round.
+    """
+    return zeros(rows, size + (256 - size) % 1024)
+
+
 class Packing:
     """The layout that `arrange` gives to one row of some parameters, and its inverse.
 

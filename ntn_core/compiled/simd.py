@@ -64,6 +64,7 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
             1: lambda _, a: (signature, generate),
             2: lambda _, a, b: (signature, generate),
             3: lambda _, a, b, c: (signature, generate),
+            5: lambda _, a, b, c, d, e: (signature, generate),
         }
         return intrinsic(typers[len(signature.args)])
 
@@ -165,10 +166,27 @@ def all_at_most(builder: Any, a: Any, b: Any) -> Any:
     return builder.icmp_signed("==", bits, bits.type(-1))
 
 
-@instruction(types.void(pointer))
-def prefetch(builder: Any, p: Any) -> None:
+def emit_prefetch(builder: Any, p: Any) -> None:
     byte = builder.bitcast(p, ir.IntType(8).as_pointer())
     call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(2), I32(1))
+
+
+prefetch = instruction(types.void(pointer))(emit_prefetch)
+
+
+def _prefetch_row(_: Any, array: Any, row: Any) -> Any:
+    """`prefetch` for the start of a row of any array."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        given = context.make_array(array)(context, builder, values[0])
+        offset = builder.mul(values[1], builder.extract_value(given.strides, 0))
+        emit_prefetch(builder, cgutils.pointer_add(builder, given.data, offset))
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
+
+
+prefetch_row: Any = intrinsic(_prefetch_row)
 
 
 @instruction(vector(vector))

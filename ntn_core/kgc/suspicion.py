@@ -12,7 +12,9 @@ from ntn_core.kgc.graph import Graph
 from ntn_core.training import choose_backend, one_thread, progress_bar, seeded
 
 _FOLDS = 5
-_JUDGE = modern.Settings("complex", dimension=32, negatives=256, epochs=4, n3=None)
+_JUDGE = modern.Settings(  # Its negatives are uniform, like the false facts that calibrate it.
+    "complex", dimension=32, negatives=256, epochs=4, n3=None, popularity=0, self_negative=False
+)
 
 
 @one_thread()

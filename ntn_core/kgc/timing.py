@@ -1,4 +1,4 @@
-"""Timings: an epoch of the paper's recipe, and how the modern one grows with the graph."""
+"""Timings: an epoch of the paper's recipe, and how both recipes grow with the graph."""
 
 import time
 from dataclasses import dataclass, field
@@ -30,6 +30,7 @@ class RandomGraph:
     """With ten triples per entity, and 50 relations."""
 
     triples: int
+    recipe: str = field(default="modern", metadata={"unstated": "modern"})
 
 
 def epoch_seconds(graph: Graph, model: str, epochs: int, **options: Any) -> float:
@@ -53,23 +54,25 @@ def _seconds(t: GraphTiming, size: int) -> float:
     return t.repeats * PAPER.seconds(settings, size)
 
 
-def _first_epoch(triples: int) -> dict[str, float]:
-    fit(family_graph(2), epochs=1, n3=None, **UNATTENDED)  # Loads the libraries and the kernels.
+def _first_epoch(triples: int, recipe: str) -> dict[str, float]:
+    untuned = {"n3": None} if recipe == "modern" else {}
+    options = {"recipe": recipe, "epochs": 1, **untuned, **UNATTENDED}
+    fit(family_graph(2), **options)  # Loads the libraries and the kernels.
     before, sizes = peak_gigabytes(), [triples // 10, 50, triples // 10]
     facts = np.random.default_rng(0).integers(sizes, size=(triples + 2000, 3), dtype=np.int32)
     entities, relations = (tuple(map(str, range(size))) for size in sizes[:2])
     graph = Graph(entities, relations, facts[:triples], facts[triples:], facts[:0])
     started = time.perf_counter()
-    fit(graph, epochs=1, n3=None, **UNATTENDED)
+    fit(graph, **options)
     return {"seconds": time.perf_counter() - started, "gigabytes": peak_gigabytes() - before}
 
 
 def _scale(graph: RandomGraph, _: None) -> Result:
-    return Result(in_fresh_process(_first_epoch, graph.triples), backend="numba")
+    return Result(in_fresh_process(_first_epoch, graph.triples, graph.recipe), backend="numba")
 
 
 EPOCH = Task("kgc_timing", 2, _time, _seconds, timing=True, settings=GraphTiming, metrics=TIMES)
 SCALING = Task(
-    "scaling", 1, _scale, lambda graph, _: 5 + 7e-5 * graph.triples,
+    "scaling", 2, _scale, lambda graph, _: 5 + 7e-5 * graph.triples,
     timing=True, settings=RandomGraph, metrics=("seconds", "gigabytes"),
 )  # fmt: skip

@@ -1,17 +1,21 @@
 """Link prediction by the modern recipe: the search, the final runs and the checks on them."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ntn_core.kgc import tasks
-from ntn_core.kgc.modern import Settings
+from ntn_core.kgc import modern, tasks, timing
 from ntn_core.kgc.tasks import MODERN as TRAINING
-from ntn_core.kgc.timing import SCALING, RandomGraph
+from ntn_core.kgc.timing import RandomGraph
 from ntn_core.legacy.experiments import link_prediction
 from ntn_core.legacy.experiments.link_prediction import GRAPHS
 from ntn_core.legacy.study import Study
 from ntn_core.runs import NO_DATA, Run
 
+Settings = partial(
+    modern.Settings, linear=None, screen=False, popularity=0.0, self_negative=False, slow_u=False
+)
+SCALING = replace(timing.SCALING, version=1)
 DENSE = [tasks.GRAPHS["kinships"], tasks.GRAPHS["umls"]]
 MODELS = {"NTN-Comp": "comp", "NTN-Diag": "diag", "ComplEx": "complex"}
 SEARCHES = {  # The N3 weights to try, the epochs of a try, and the most epochs of a final run.
@@ -35,7 +39,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "4,096 negatives": {"negatives": 4096},
     "Exact gradient": {"draws": 0},
     "No averaging": {"averaging": False},
-    "Relations at the entities' rate": {"relation_rate": Settings.learning_rate},
+    "Relations at the entities' rate": {"relation_rate": modern.Settings.learning_rate},
     "tanh unscaled": {"scale": 1},
     "With V": {"linear": True},
     "k = 1": {"k": 1},
