@@ -71,7 +71,7 @@ def _tell_choice(model: "kgc.Model") -> None:
 
     if model.trials:
         tried, own = ", ".join(map(described, model.trials)), vars(model.settings)
-        chosen = f"Chose --n3 {own['n3']:.2g}" + (" with V" if own["linear"] is True else "")
+        chosen = f"Chose --n3 {own['n3']:.2g}" + (" --linear" if own["linear"] is True else "")
         print(f"{chosen} on the validation facts, after trying {tried}.", file=sys.stderr)
     if model.before_refit is not None:
         print("Refitted on all the facts. The metrics are from before that.", file=sys.stderr)
@@ -91,6 +91,9 @@ def train(
     dimension: Annotated[int | None, Option(help="Of the entity vectors.")] = None,
     n3: Annotated[
         str | None, Option(help="Regularisation: a number, or auto to try some.  [default: auto]")
+    ] = None,
+    linear: Annotated[
+        bool | None, Option(help="Keep the linear term V.  [default: tried with --n3 auto]")
     ] = None,
     refit: Annotated[
         bool, Option("--refit", help="Finally train on the held-out facts too.")
@@ -154,7 +157,8 @@ def train(
     build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
     graph = build(splits["train"], splits.get("valid"), splits.get("test"), seed)
     print(graph, file=sys.stderr)
-    given = {"epochs": epochs, "dimension": dimension, "n3": _number_or_word(n3), "seed": seed}
+    given: dict[str, Any] = {"epochs": epochs, "dimension": dimension, "seed": seed}
+    given |= {"n3": _number_or_word(n3), "linear": linear}
     options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
     options |= {"recipe": recipe, "start": earlier, "device": device, "refit": refit}
     checkpoint = beside(out, "checkpoint")

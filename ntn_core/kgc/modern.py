@@ -24,7 +24,7 @@ from ntn_core.kgc.settings import CommonSettings, Epochs
 from ntn_core.kgc.steps import Candidates
 from ntn_core.training import each_epoch, progress_bar
 
-_VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
+VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
 CLEAR_GAIN = 1e-4  # In validation MRR. A smaller one does not renew the patience.
 _SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
 _RECENCY = 5  # Snapshot t weighs about t to this power less one.
@@ -58,6 +58,8 @@ class Settings(CommonSettings):
     self_negative: bool = field(default=True, metadata={"unstated": False})
     # Whether u's rate is divided by `scale`. N3 does not charge u, so a fast one grows to evade it.
     slow_u: bool = field(default=True, metadata={"unstated": False})
+    # Whether `default_n3` is the curve that suits a slow u, or the gentler one for a fast u.
+    steep_curve: bool = field(default=True, metadata={"unstated": False})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,14 +98,15 @@ class Settings(CommonSettings):
         return model
 
 
-def default_n3(graph: Graph) -> float:
+def default_n3(graph: Graph, steep: bool = True) -> float:
     """A curve through the weights that suit the benchmarks: 0.1 when sparse, 0.005 when dense."""
     triples_per_entity = len(graph.train) / len(graph.entities)
-    return max(0.005, 0.1 / (1 + (triples_per_entity / 16) ** 3))
+    halfway, power = (19, 4) if steep else (16, 3)
+    return max(0.005, 0.1 / (1 + (triples_per_entity / halfway) ** power))
 
 
 def validation_sample(graph: Graph) -> np.ndarray:
-    return np.random.default_rng(0).permutation(graph.valid)[:_VALIDATION]
+    return np.random.default_rng(0).permutation(graph.valid)[:VALIDATION]
 
 
 class Trainer:
@@ -238,7 +241,8 @@ def train(
     `trained` counts the epochs that the model has behind it. `inertia` is added to each entity's
     sums of squared gradients.
     """
-    n3 = default_n3(graph) if settings.n3 in (None, "auto") else number("n3", settings.n3)
+    curve = default_n3(graph, settings.steep_curve)
+    n3 = curve if settings.n3 in (None, "auto") else number("n3", settings.n3)
     trainer, best = Trainer(model, settings, n3, backend, checkpoint), BestEpoch(model, graph)
     try:
         if trained and settings.epochs:

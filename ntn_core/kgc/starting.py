@@ -39,7 +39,9 @@ def take_over(model: Model, start: Model) -> None:
     old, new = start.scorer.state_dict(), model.scorer.state_dict()
     shapes = [{name: w.shape[1:] for name, w in state.items()} for state in (old, new)]
     if shapes[0] != shapes[1] or start.scorer.reciprocal != model.scorer.reciprocal:
-        raise ValueError("a continued model must keep its model, dimension, k, m and reciprocal")
+        raise ValueError(
+            "a continued model must keep its model, dimension, k, m, linear and reciprocal"
+        )
     places = [
         a.get_indexer(b) for a, b in zip(start.graph.indices, model.graph.indices, strict=True)
     ]

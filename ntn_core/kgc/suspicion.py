@@ -32,7 +32,7 @@ def judged(graph: Graph, progress: bool) -> tuple[np.ndarray, np.ndarray]:
         for fold in range(_FOLDS):
             with seeded(fold):
                 judge = _JUDGE.scorer(len(graph.entities), len(graph.relations))
-            trainer = modern.Trainer(judge, _JUDGE, modern.default_n3(graph), backend)
+            trainer = modern.Trainer(judge, _JUDGE, modern.default_n3(graph, steep=False), backend)
             for _ in range(_JUDGE.epochs):
                 trainer.epoch(facts[folds[: len(facts)] != fold])
                 bar.update()

@@ -12,10 +12,11 @@ from ntn_core.kgc import modern, ranking
 from ntn_core.kgc.graph import Graph
 from ntn_core.kgc.loop import Loop
 
-_STAGES = (5, 10)  # Epochs of a trial. It goes on to the second only if it is narrowly ahead.
+_STAGES = (5, 10)  # Epochs of a trial. It goes on to the second only if the first was close.
 _BUDGET = 2  # The epochs of all losing trials stay below this many times the final run's.
 _STEP = 2.5  # From one N3 weight to the next.
-# A weak penalty starts fast and overfits later, so a narrow lead in a short trial means nothing.
+# A weak penalty starts fast and overfits later, so on a small graph a narrow lead means nothing.
+# One that fills the validation sample is slower to overfit, and there the second stage decides.
 _CLEAR_LEAD = 2  # Standard errors.
 
 
@@ -67,11 +68,11 @@ class Search:
         return self._leading.loop
 
     def choose_n3(self) -> None:
-        """Lower the weight for as long as that helps. If it never does, try raising it."""
+        """Lower the weight for as long as that clearly helps. If it never does, try raising it."""
         first = self._settings.n3
         self._leading = self._trial(self.leader)
         for factor in (1 / _STEP, _STEP):
-            while self.challenge(n3=self._settings.n3 * factor):
+            while self.challenge(n3=self._settings.n3 * factor) > _CLEAR_LEAD:
                 pass
             if self._settings.n3 != first:
                 break
@@ -82,9 +83,13 @@ class Search:
         if s.linear == "auto" and s.neural and s.model != "nn":
             self.challenge(linear=True)
 
-    def challenge(self, **changes: Any) -> bool:
-        """Try the leader's settings with changes, if affordable. Returns whether they now lead."""
-        settings, rival = self._settings, None
+    def challenge(self, **changes: Any) -> float:
+        """Try the leader's settings with changes, if affordable.
+
+        Returns the standard errors by which they took the lead, or 0 if they did not.
+        """
+        settings, rival, won_by = self._settings, None, 0.0
+        large = len(self.leader.model.graph.valid) >= modern.VALIDATION
         first = min(_STAGES[0], settings.epochs, settings.patience + 1)  # No run ends sooner.
         for epochs in sorted({first, min(_STAGES[1], settings.epochs)}):
             to_beat = self._leading.after(epochs)
@@ -95,15 +100,16 @@ class Search:
                 gains = rival.after(epochs) - to_beat
             except DivergedError:
                 break
-            if gains.mean() <= 0:
-                break
-            if gains.mean() > _CLEAR_LEAD * gains.std(ddof=1) / math.sqrt(len(gains)):
+            lead = float(gains.mean() / (gains.std(ddof=1) / math.sqrt(len(gains)) + 1e-30))
+            if lead > (0 if large and epochs == _STAGES[1] else _CLEAR_LEAD):
                 if self._affords(rival.loop, len(self.leader.rows)):
-                    self._leading, rival = rival, self._leading
+                    self._leading, rival, won_by = rival, self._leading, lead
+                break
+            if lead <= (-1 if large else 0):
                 break
         if rival is not None:
             self._lost += len(rival.loop.rows)
-        return self._settings is not settings
+        return won_by
 
     @property
     def _settings(self) -> Any:

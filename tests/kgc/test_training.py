@@ -79,7 +79,7 @@ def test_the_papers_loss_is_a_summed_hinge_and_entities_end_at_unit_length(graph
     "shape",
     [
         {"negatives": 13, "draws": 3},
-        {"negatives": 13, "draws": 3, "screen": True, "self_negative": True, "popularity": 1},
+        {"negatives": 13, "draws": 3, "screen": False, "self_negative": False, "popularity": 0},
         {"reciprocal": False, "linear": True, "draws": 0},
     ],
 )
@@ -132,6 +132,15 @@ def test_the_model_is_a_weighted_average_of_the_steps(graph):
         seen.append(trainer.stepper.weights["embeddings"].flatten(1).clone())
     expected = (seen[0] + 5 * seen[1] + 15 * seen[2]) / 21
     torch.testing.assert_close(trainer.model.embeddings.detach(), expected)
+
+
+@pytest.mark.parametrize(("slow_u", "step"), [(True, 0.05 / 40), (False, 0.05)])
+def test_a_slow_u_steps_by_its_rate_over_the_scale(graph, slow_u, step):
+    settings = modern.Settings(dimension=4, batch_size=20, slow_u=slow_u)
+    model = scorer(graph, settings)
+    before = model.u.detach().clone()
+    modern.Trainer(model, settings, 0.05, "numba").epoch(graph.train[:10])
+    assert (model.u - before).abs().max().item() == pytest.approx(step, rel=0.01)
 
 
 def test_a_modern_step_is_dense_adagrad_on_complex_n3(graph):

@@ -18,7 +18,7 @@ def same(a, b):
 
 @pytest.fixture
 def too_strong(monkeypatch):
-    monkeypatch.setattr(modern, "default_n3", lambda _: 0.6)
+    monkeypatch.setattr(modern, "default_n3", lambda *_: 0.6)
 
 
 def test_trials_leave_a_bad_weight_and_the_model_says_so(graph, too_strong, tmp_path):
@@ -35,16 +35,18 @@ def test_trials_leave_a_bad_weight_and_the_model_says_so(graph, too_strong, tmp_
 
 
 @pytest.mark.parametrize(
-    ("leads", "factor"),
+    ("large", "leads", "factor"),
     [
-        ({0.4: (-5, 9), 2.5: (5, 0)}, 2.5),
-        ({0.4: (1, 5)}, 0.4),
-        ({0.4: (1, 1)}, 1),
-        ({0.4: (5, 0), 0.16: (10, 0)}, 0.16),
+        pytest.param(False, {0.4: (-5, 9), 2.5: (5, 0)}, 2.5, id="up"),
+        pytest.param(False, {0.4: (1, 5)}, 0.4, id="clear after longer"),
+        pytest.param(False, {0.4: (1, 1)}, 1, id="never clear"),
+        pytest.param(False, {0.4: (5, 0), 0.16: (10, 0)}, 0.16, id="twice down"),
+        pytest.param(True, {0.4: (-0.5, 1), 0.16: (9, 9)}, 0.4, id="a narrow win is the last"),
+        pytest.param(True, {0.4: (1, -0.5)}, 1, id="overtaken"),
+        pytest.param(True, {0.4: (-1.5, 9)}, 1, id="too far behind"),
     ],
-    ids=["up", "clear after longer", "never clear", "twice down"],
 )
-def test_only_a_clear_lead_moves_the_weight(graph, monkeypatch, leads, factor):
+def test_which_lead_moves_the_weight(graph, monkeypatch, large, leads, factor):
     """`leads` gives a multiple of the curve's weight its standard errors after 5 and 10 epochs."""
 
     def after(trial, epochs):
@@ -56,6 +58,7 @@ def test_only_a_clear_lead_moves_the_weight(graph, monkeypatch, leads, factor):
 
     real = tuning._Trial.after
     monkeypatch.setattr(tuning._Trial, "after", after)
+    monkeypatch.setattr(modern, "VALIDATION", len(graph.valid) + (not large))
     model = kgc.fit(graph, dimension=4, batch_size=1000, epochs=15, patience=15)
     assert model.settings.n3 == pytest.approx(factor * modern.default_n3(graph))
 

@@ -13,8 +13,9 @@ from ntn_core.legacy.study import Study
 from ntn_core.runs import NO_DATA, Run
 
 Settings = partial(
-    modern.Settings, linear=None, screen=False, popularity=0.0, self_negative=False, slow_u=False
-)
+    modern.Settings, linear=None, screen=False, popularity=0.0, self_negative=False, slow_u=False,
+    steep_curve=False,
+)  # fmt: skip
 SCALING = replace(timing.SCALING, version=1)
 DENSE = [tasks.GRAPHS["kinships"], tasks.GRAPHS["umls"]]
 MODELS = {"NTN-Comp": "comp", "NTN-Diag": "diag", "ComplEx": "complex"}
