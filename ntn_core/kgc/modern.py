@@ -58,8 +58,8 @@ class Settings(CommonSettings):
     self_negative: bool = field(default=True, metadata={"unstated": False})
     # Whether u's rate is divided by `scale`. N3 does not charge u, so a fast one grows to evade it.
     slow_u: bool = field(default=True, metadata={"unstated": False})
-    # Whether `default_n3` is the curve that suits a slow u, or the gentler one for a fast u.
-    steep_curve: bool = field(default=True, metadata={"unstated": False})
+    # The triples per entity at which `default_n3` has fallen to half.
+    n3_halfway: float = field(default=19.0, metadata={"unstated": 16.0})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,6 +68,7 @@ class Settings(CommonSettings):
         whole("draws", self.draws, 0)
         number("scale", self.scale, positive=True)
         number("relation_rate", self.relation_rate, positive=True)
+        number("n3_halfway", self.n3_halfway, positive=True)
         if number("popularity", self.popularity) > 2:
             raise ValueError(f"popularity must be from 0 to 2, not {self.popularity!r}")
         if isinstance(self.linear, str) and self.linear != "auto":
@@ -98,11 +99,10 @@ class Settings(CommonSettings):
         return model
 
 
-def default_n3(graph: Graph, steep: bool = True) -> float:
+def default_n3(graph: Graph, halfway: float = Settings.n3_halfway) -> float:
     """A curve through the weights that suit the benchmarks: 0.1 when sparse, 0.005 when dense."""
     triples_per_entity = len(graph.train) / len(graph.entities)
-    halfway, power = (19, 4) if steep else (16, 3)
-    return max(0.005, 0.1 / (1 + (triples_per_entity / halfway) ** power))
+    return max(0.005, 0.1 / (1 + (triples_per_entity / halfway) ** 3))
 
 
 def validation_sample(graph: Graph) -> np.ndarray:
@@ -241,7 +241,7 @@ def train(
     `trained` counts the epochs that the model has behind it. `inertia` is added to each entity's
     sums of squared gradients.
     """
-    curve = default_n3(graph, settings.steep_curve)
+    curve = default_n3(graph, settings.n3_halfway)
     n3 = curve if settings.n3 in (None, "auto") else number("n3", settings.n3)
     trainer, best = Trainer(model, settings, n3, backend, checkpoint), BestEpoch(model, graph)
     try:

@@ -13,8 +13,9 @@ from ntn_core.training import choose_backend, one_thread, progress_bar, seeded
 
 _FOLDS = 5
 _JUDGE = modern.Settings(  # Its negatives are uniform, like the false facts that calibrate it.
-    "complex", dimension=32, negatives=256, epochs=4, n3=None, popularity=0, self_negative=False
-)
+    "complex", dimension=32, negatives=256, epochs=4, n3=None, n3_halfway=16,
+    popularity=0, self_negative=False,
+)  # fmt: skip
 
 
 @one_thread()
@@ -28,11 +29,12 @@ def judged(graph: Graph, progress: bool) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     folds = np.concatenate([rng.permutation(len(part)) % _FOLDS for part in (facts, false)])
     scores, backend = np.empty(len(triples)), choose_backend("auto", _JUDGE.model, "cpu")
+    n3 = modern.default_n3(graph, _JUDGE.n3_halfway)
     with progress_bar(None, progress, total=_FOLDS * _JUDGE.epochs, unit="epoch") as bar:
         for fold in range(_FOLDS):
             with seeded(fold):
                 judge = _JUDGE.scorer(len(graph.entities), len(graph.relations))
-            trainer = modern.Trainer(judge, _JUDGE, modern.default_n3(graph, steep=False), backend)
+            trainer = modern.Trainer(judge, _JUDGE, n3, backend)
             for _ in range(_JUDGE.epochs):
                 trainer.epoch(facts[folds[: len(facts)] != fold])
                 bar.update()

@@ -93,7 +93,7 @@ def fit(
     else:  # Its kernel sees only the affine form, and so serves any layer.
         backend = choose_backend(backend, "comp", device)
         if settings.n3 == "auto" and settings.epochs:
-            settings = replace(settings, n3=modern.default_n3(graph, settings.steep_curve))
+            settings = replace(settings, n3=modern.default_n3(graph, settings.n3_halfway))
 
     def begin(settings: Settings, graph: Graph = graph) -> Loop:
         fresh = _untrained(graph, settings, start, own).to(usable_device(device))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from ntn_core.kgc.loop import Loop
 
 _STAGES = (5, 10)  # Epochs of a trial. It goes on to the second only if the first was close.
 _BUDGET = 2  # The epochs of all losing trials stay below this many times the final run's.
-_STEP = 2.5  # From one N3 weight to the next.
+_STEP = 3  # From one N3 weight to the next.
+_NEAR = 2  # Steps from the curve. A weight beyond them must lead clearly after the second stage.
 # A weak penalty starts fast and overfits later, so on a small graph a narrow lead means nothing.
 # One that fills the validation sample is slower to overfit, and there the second stage decides.
 _CLEAR_LEAD = 2  # Standard errors.
@@ -72,8 +74,9 @@ class Search:
         first = self._settings.n3
         self._leading = self._trial(self.leader)
         for factor in (1 / _STEP, _STEP):
-            while self.challenge(n3=self._settings.n3 * factor) > _CLEAR_LEAD:
-                pass
+            for step in count(1):
+                if self.challenge(far=step > _NEAR, n3=self._settings.n3 * factor) <= _CLEAR_LEAD:
+                    break
             if self._settings.n3 != first:
                 break
 
@@ -83,15 +86,16 @@ class Search:
         if s.linear == "auto" and s.neural and s.model != "nn":
             self.challenge(linear=True)
 
-    def challenge(self, **changes: Any) -> float:
+    def challenge(self, far: bool = False, **changes: Any) -> float:
         """Try the leader's settings with changes, if affordable.
 
         Returns the standard errors by which they took the lead, or 0 if they did not.
         """
         settings, rival, won_by = self._settings, None, 0.0
-        large = len(self.leader.model.graph.valid) >= modern.VALIDATION
+        lenient = not far and len(self.leader.model.graph.valid) >= modern.VALIDATION
         first = min(_STAGES[0], settings.epochs, settings.patience + 1)  # No run ends sooner.
-        for epochs in sorted({first, min(_STAGES[1], settings.epochs)}):
+        last = min(_STAGES[1], settings.epochs)
+        for epochs in sorted({first, last}):
             to_beat = self._leading.after(epochs)
             if not self._affords(self.leader, epochs):
                 break
@@ -101,11 +105,12 @@ class Search:
             except DivergedError:
                 break
             lead = float(gains.mean() / (gains.std(ddof=1) / math.sqrt(len(gains)) + 1e-30))
-            if lead > (0 if large and epochs == _STAGES[1] else _CLEAR_LEAD):
+            needed = 0 if lenient and epochs == _STAGES[1] else _CLEAR_LEAD
+            if lead > needed and (epochs == last or not far):
                 if self._affords(rival.loop, len(self.leader.rows)):
                     self._leading, rival, won_by = rival, self._leading, lead
                 break
-            if lead <= (-1 if large else 0):
+            if lead <= (-1 if lenient else 0):
                 break
         if rival is not None:
             self._lost += len(rival.loop.rows)

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -35,24 +36,25 @@ def test_trials_leave_a_bad_weight_and_the_model_says_so(graph, too_strong, tmp_
 
 
 @pytest.mark.parametrize(
-    ("large", "leads", "factor"),
+    ("large", "leads", "steps"),
     [
-        pytest.param(False, {0.4: (-5, 9), 2.5: (5, 0)}, 2.5, id="up"),
-        pytest.param(False, {0.4: (1, 5)}, 0.4, id="clear after longer"),
-        pytest.param(False, {0.4: (1, 1)}, 1, id="never clear"),
-        pytest.param(False, {0.4: (5, 0), 0.16: (10, 0)}, 0.16, id="twice down"),
-        pytest.param(True, {0.4: (-0.5, 1), 0.16: (9, 9)}, 0.4, id="a narrow win is the last"),
-        pytest.param(True, {0.4: (1, -0.5)}, 1, id="overtaken"),
-        pytest.param(True, {0.4: (-1.5, 9)}, 1, id="too far behind"),
+        pytest.param(False, {-1: (-5, 9), 1: (5, 0)}, 1, id="up"),
+        pytest.param(False, {-1: (1, 5)}, -1, id="clear after longer"),
+        pytest.param(False, {-1: (1, 1)}, 0, id="never clear"),
+        pytest.param(False, {-1: (5, 0), -2: (10, 0), -3: (15, 5)}, -3, id="far and lasting"),
+        pytest.param(True, {-1: (5, 0), -2: (10, 0), -3: (15, 0.5)}, -2, id="far and fading"),
+        pytest.param(True, {-1: (-0.5, 1), -2: (9, 9)}, -1, id="a narrow win is the last"),
+        pytest.param(True, {-1: (1, -0.5)}, 0, id="overtaken"),
+        pytest.param(True, {-1: (-1.5, 9)}, 0, id="too far behind"),
     ],
 )
-def test_which_lead_moves_the_weight(graph, monkeypatch, large, leads, factor):
-    """`leads` gives a multiple of the curve's weight its standard errors after 5 and 10 epochs."""
+def test_which_lead_moves_the_weight(graph, monkeypatch, large, leads, steps):
+    """`leads` gives each step from the curve its standard errors after 5 and 10 epochs."""
 
     def after(trial, epochs):
         real(trial, epochs)
-        own = round(trial.row["n3"] / modern.default_n3(graph), 3)
-        if own == 1:
+        own = round(math.log(trial.row["n3"] / modern.default_n3(graph), 3))
+        if own == 0:
             return np.zeros(100)
         return leads.get(own, (-9, -9))[epochs > 5] / 10 + np.resize([-1, 1], 100)
 
@@ -60,7 +62,7 @@ def test_which_lead_moves_the_weight(graph, monkeypatch, large, leads, factor):
     monkeypatch.setattr(tuning._Trial, "after", after)
     monkeypatch.setattr(modern, "VALIDATION", len(graph.valid) + (not large))
     model = kgc.fit(graph, dimension=4, batch_size=1000, epochs=15, patience=15)
-    assert model.settings.n3 == pytest.approx(factor * modern.default_n3(graph))
+    assert model.settings.n3 == pytest.approx(3**steps * modern.default_n3(graph))
 
 
 @pytest.mark.parametrize(("lead", "kept"), [(5, True), (1, False)])

@@ -14,7 +14,7 @@ from ntn_core.runs import NO_DATA, Run
 
 Settings = partial(
     modern.Settings, linear=None, screen=False, popularity=0.0, self_negative=False, slow_u=False,
-    steep_curve=False,
+    n3_halfway=16.0,
 )  # fmt: skip
 SCALING = replace(timing.SCALING, version=1)
 DENSE = [tasks.GRAPHS["kinships"], tasks.GRAPHS["umls"]]
