@@ -99,10 +99,18 @@ def planned():
 
 @pytest.fixture
 def released():
-    """The same of a profile, as the first release planned them. Its timings are of other code."""
+    """The same of a profile, as the first release planned them.
+
+    Only `legacy` still plans its timings, which are of other code, and its modern recipe.
+    """
     runs = pd.read_csv(ROOT / "tests/fixtures/released_runs.csv", dtype=str)
-    runs = runs[~runs.experiment.isin(["timing", "speed"])]
-    return lambda profile: {(r.model, r.key) for r in runs.itertuples() if r.profile == profile}
+    replaced = runs.experiment.isin(["timing", "speed", "scaling"]) | (runs.task == "modern")
+
+    def read(profile, legacy=False):
+        chosen = runs[(runs.profile == profile) & (replaced == legacy)]
+        return set(zip(chosen.model, chosen.key, strict=True))
+
+    return read
 
 
 def pytest_make_parametrize_id(val, argname):

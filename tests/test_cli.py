@@ -44,6 +44,13 @@ def test_train_evaluate_and_predict(run, ntn, tmp_path):
     assert json.loads(fresh.stdout) == model.predict(None, "eats", "frog").to_dict("records")
 
 
+@pytest.mark.parametrize("flag", ["--linear", "--no-linear"])
+def test_v_can_be_asked_for_or_refused(run, tmp_path, flag):
+    run("train", POND, "--out", "m", "--epochs", 1, "--dimension", 4, flag)
+    assert hasattr(kgc.load(tmp_path / "m").scorer.layer, "V") == (flag == "--linear")
+    assert "with V" not in run.stderr or flag == "--linear"
+
+
 def test_asking_every_kind_of_question(run, tmp_path):
     def asked(*words):
         return json.loads(run(*words, "--format", "json")[1])

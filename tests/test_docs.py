@@ -60,10 +60,9 @@ def headlines():
             row = table[table.model == model].iloc[0]
             ours, paper = (format(row[key], form) for key in (column, f"paper_{column}"))
             yield f"| {model} | {measure} | {ours} | {paper} |"
-    modern = pd.read_csv(ROOT / "figures/modern_link_prediction.csv")
+    modern = pd.read_csv(ROOT / "figures/modern_link_prediction.csv", index_col=[0, 1])
     for name in ("WN18", "FB15k"):
-        rounds = modern[(modern.dataset == name.lower()) & modern.model.str.startswith("NTN-Comp")]
-        ours, paper = rounds.mrr[rounds.valid_mrr.idxmax()], rounds.paper_mrr.max()
+        ours, paper = modern.loc[(name.lower(), "NTN-Comp"), ["mrr", "paper_mrr"]]
         yield f"| NTN-Comp, modern recipe | Filtered MRR on {name} | {ours:.3f} | {paper:.3f} |"
 
 

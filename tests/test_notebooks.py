@@ -101,7 +101,8 @@ def test_the_notebooks_plan_every_record_and_render_what_is_published(
     assert_published(out / "figures")
     assert released("paper") <= planned(out)
 
-    keys, paths = {key for _, key in planned(out)}, list(RUNS.glob("*/*.json"))
+    keys = {key for _, key in planned(out) | released("paper", legacy=True)}
+    paths = list(RUNS.glob("*/*.json"))
     assert paths
     for path in paths:
         record = records.read(path)

@@ -10,6 +10,7 @@ from ntn_core import kgc, logic, sequence, trees
 from ntn_core.kgc import answer_tasks, calibration
 from ntn_core.kgc import tasks as graphs
 from ntn_core.lab.models import trained
+from ntn_core.legacy.experiments.modern import Settings as Released
 from ntn_core.logic import tasks as pairs
 from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, sweep
 from ntn_core.sequence import tasks as texts
@@ -36,9 +37,10 @@ SOURCES = {
 TINY = {
     "kgc": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3, normalize="epoch"), "graph"),
     "per_step": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
-    "modern": (
+    "modern": (graphs.MODERN, Released(dimension=4, epochs=3, draws=0, n3=None), "graph"),
+    "modern_defaults": (
         graphs.MODERN,
-        kgc.modern.Settings(dimension=4, epochs=3, draws=0, n3=None),
+        kgc.modern.Settings(dimension=4, epochs=3, draws=0),
         "graph",
     ),
     "fact_classification": (answer_tasks.CLASSIFICATION, BRIEF, "checked"),
@@ -70,8 +72,9 @@ PINNED = {
     "kgc": ("90674a4f0664", 28.51446),
     "per_step": ("bc8fd4f799e2", 28.96704),
     "modern": ("dd1b991d15f7", 10.11585),
-    "fact_classification": ("14f1c920ecdc", 9.66436),
-    "planted_facts": ("08efc9525552", 432.0),
+    "modern_defaults": ("359c5a29c773", 10.48043),
+    "fact_classification": ("b1ff8a604f9c", 10.65043),
+    "planted_facts": ("247b841ded63", 434.0),
     "graph_statistics": ("0cc23d8678a5", 671.08235),
     "logic": ("d56b608ed0d2", 44.8528),
     "logic_statistics": ("a10d70b0bf05", 1968.8728),

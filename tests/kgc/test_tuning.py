@@ -56,7 +56,7 @@ def test_which_lead_moves_the_weight(graph, monkeypatch, large, leads, steps):
         own = round(math.log(trial.row["n3"] / modern.default_n3(graph), 3))
         if own == 0:
             return np.zeros(100)
-        return leads.get(own, (-9, -9))[epochs > 5] / 10 + np.resize([-1, 1], 100)
+        return leads.get(own, (-9, -9))[epochs > 5] / 10 + own * np.resize([-1, 1], 100)
 
     real = tuning._Trial.after
     monkeypatch.setattr(tuning._Trial, "after", after)
