@@ -83,13 +83,15 @@ def combine(
 
     `dealt` is 0, or the size of the batch by whose `place` this example's slices are chosen.
     """
-    terms = 0 if dealt else s.m
+    end = 0 if dealt else (s.m + 1) * k  # Of the terms.
     for i in range(0, k, LANES):
         z = load(bias + i) + load(left + i) + load(right + i)
         if s.kind >= DIAGONAL:
             z = z + load(joint + i)
-        for j in range(1, terms + 1):
-            z = fma(load(left + (j * k + i)), load(right + (j * k + i)), z)
+        at = k + i
+        while at < end:
+            z = fma(load(left + at), load(right + at), z)
+            at += k
         store(out + i, z)
     if dealt:
         for q in range(place * k // dealt, (place * k + k - 1) // dealt + 1):
@@ -110,7 +112,7 @@ def combine_backward(
     out: Pointer, d_out: Pointer, d_bias: Pointer, left: Pointer, d_left: Pointer,
     right: Pointer, d_right: Pointer, d_joint: Pointer, x2: Pointer, d_x2: Pointer,
 ) -> None:  # fmt: skip
-    terms = 0 if dealt else s.m
+    end = 0 if dealt else (s.m + 1) * k  # Of the terms.
     for i in range(0, k, LANES):
         y = load(out + i)
         dz = load(d_out + i) * (splat(1.0) - y * y)  # Zero in the spare lanes.
@@ -120,10 +122,11 @@ def combine_backward(
         store(d_right + i, load(d_right + i) + dz)
         if s.kind >= DIAGONAL:
             store(d_joint + i, dz)
-        for j in range(1, terms + 1):
-            at = j * k + i
+        at = k + i
+        while at < end:  # LLVM would unroll a `for`, and spill its pointers even for no terms.
             store(d_left + at, fma(dz, load(right + at), load(d_left + at)))
             store(d_right + at, fma(dz, load(left + at), load(d_right + at)))
+            at += k
     if s.kind == DENSE:
         _outer(d_left + k, x2, s.n, d_out, k, shared)
         dots(d_x2, 0, d_out, 0, left + k, k, 1, s.n, _padded(k))
