@@ -99,15 +99,11 @@ def planned():
 
 @pytest.fixture
 def released():
-    """The same of a profile, as the first release planned them.
-
-    Only `legacy` still plans its timings, which are of other code, and its modern recipe.
-    """
+    """The same for a profile's pinned runs, whose keys users' records have."""
     runs = pd.read_csv(ROOT / "tests/fixtures/released_runs.csv", dtype=str)
-    replaced = runs.experiment.isin(["timing", "speed", "scaling"]) | (runs.task == "modern")
 
-    def read(profile, legacy=False):
-        chosen = runs[(runs.profile == profile) & (replaced == legacy)]
+    def read(profile):
+        chosen = runs[runs.profile == profile]
         return set(zip(chosen.model, chosen.key, strict=True))
 
     return read

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from ntn_core import cli, kgc
+from ntn_core.common import checkpoints
 from ntn_core.files import ROOT
-from ntn_core.kgc import checkpoints
 
 POND = ROOT / "examples/pond.csv"
 
@@ -169,7 +169,7 @@ def test_a_killed_run_leaves_a_checkpoint_that_the_next_offers(run, tmp_path, mo
     train = ["train", POND, "--recipe", recipe, "--epochs", 2, "--dimension", 4, "--out", "m"]
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "INTERVAL", 0)
-        patch.setattr(kgc.training, "check_weights", die)
+        patch.setattr(kgc.predictor.fitting, "check_weights", die)
         assert run(*train)[0] == "killed"
     left = kgc.load(tmp_path / "m.checkpoint")
 

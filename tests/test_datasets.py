@@ -6,7 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from ntn_core import datasets, logic
+from ntn_core import logic
+from ntn_core.common import datasets
 from ntn_core.kgc.answer_tasks import CODEX
 from ntn_core.kgc.tasks import GRAPHS
 from ntn_core.logic.tasks import AUTHORS

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from ntn_core import files, kgc, logic, memory
+from ntn_core import files, kgc, logic
+from ntn_core.common import memory
 
 
 @pytest.mark.posix

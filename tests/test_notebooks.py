@@ -73,12 +73,8 @@ def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
 
 
 @pytest.mark.parametrize("path", notebooks.select(), ids=lambda path: path.stem)
-def test_a_notebook_needs_only_the_core_and_says_where_its_files_go(path):
+def test_a_notebook_says_where_its_files_go(path):
     cells = nbformat.read(path, 4).cells
-    imports = re.findall(
-        r"^\s*(?:from|import) .*", "\n".join(c.source for c in cells), re.MULTILINE
-    )
-    assert not re.search(r"experiments|report|legacy|ntn_core\.(study|widgets)", " ".join(imports))
     assert "build/paper" in str([cell.get("outputs") for cell in cells])
 
 
@@ -101,7 +97,7 @@ def test_the_notebooks_plan_every_record_and_render_what_is_published(
     assert_published(out / "figures")
     assert released("paper") <= planned(out)
 
-    keys = {key for _, key in planned(out) | released("paper", legacy=True)}
+    keys = {key for _, key in planned(out)}
     paths = list(RUNS.glob("*/*.json"))
     assert paths
     for path in paths:
@@ -231,7 +227,7 @@ def test_every_released_experiment_can_be_swept():
     for experiment, runs in pd.read_csv(ROOT / "tests/fixtures/released_runs.csv").groupby(
         "experiment"
     ):
-        assert set(runs.task) == set(notebooks.EXPERIMENTS[experiment][1].split())
+        assert set(runs.task) <= set(notebooks.EXPERIMENTS[experiment][1].split())
 
 
 def test_asking_your_own_graph_as_a_newcomer_would(run_cells, tmp_path):

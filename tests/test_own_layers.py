@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from ntn_core import NTN, NTNSMD, NTNComp, NTNDiag, PairLayer, kgc, logic
+from ntn_core.common.backends import seeded
 from ntn_core.compiled import own
 from ntn_core.kgc import paper
 from ntn_core.logic.training import prepare
-from ntn_core.training import seeded
 
 
 class Banded(PairLayer):

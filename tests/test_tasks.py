@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from ntn_core import kgc, logic, sequence, trees
-from ntn_core.kgc import answer_tasks, calibration
+from ntn_core.kgc import answer_tasks
 from ntn_core.kgc import tasks as graphs
+from ntn_core.kgc.predictor import calibration
 from ntn_core.lab.models import trained
-from ntn_core.legacy.experiments.modern import Settings as Released
 from ntn_core.logic import tasks as pairs
 from ntn_core.runs import NO_DATA, NoSettings, Run, Source, find, sweep
 from ntn_core.sequence import tasks as texts
@@ -25,6 +25,18 @@ def checked():
 
 
 BRIEF = kgc.modern.Settings(dimension=4, epochs=3, draws=0, batch_size=100)
+UNSTATED = kgc.modern.Settings(  # Each later setting at the value that stays out of a key.
+    dimension=4,
+    epochs=3,
+    draws=0,
+    n3=None,
+    linear=None,
+    screen=False,
+    popularity=0.0,
+    self_negative=False,
+    slow_u=False,
+    n3_halfway=16.0,
+)
 SOURCES = {
     "checked": checked,
     "graph": lambda: Source.of("family", kgc.family_graph(3)),
@@ -37,7 +49,7 @@ SOURCES = {
 TINY = {
     "kgc": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3, normalize="epoch"), "graph"),
     "per_step": (graphs.PAPER, kgc.paper.Settings(dimension=4, epochs=3), "graph"),
-    "modern": (graphs.MODERN, Released(dimension=4, epochs=3, draws=0, n3=None), "graph"),
+    "modern": (graphs.MODERN, UNSTATED, "graph"),
     "modern_defaults": (
         graphs.MODERN,
         kgc.modern.Settings(dimension=4, epochs=3, draws=0),
@@ -162,7 +174,6 @@ def test_a_task_loads_nothing_that_only_notebooks_need():
         "trees.tasks",
         "runs",
         "speed",
-        "speed_ups",
     ]
     code = f"import sys, {', '.join(f'ntn_core.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

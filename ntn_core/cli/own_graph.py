@@ -43,8 +43,8 @@ def _read(path: Path, context: typer.Context, split: str = "test") -> "pd.DataFr
 
 def _read_splits(path: Path, context: typer.Context, split: str) -> dict[str, "pd.DataFrame"]:
     """Those of a folder, or a file's facts as the one `split`."""
-    from ntn_core.kgc.folders import read_splits
     from ntn_core.kgc.reading import read_triples
+    from ntn_core.kgc.reading.folders import read_splits
 
     options = reading(context)
     return read_splits(path, **options) if path.is_dir() else {split: read_triples(path, **options)}
@@ -67,7 +67,7 @@ def _number_or_word(text: str | None) -> float | str | None:
 
 
 def _tell_choice(model: "kgc.Model") -> None:
-    from ntn_core.kgc.tuning import described
+    from ntn_core.kgc.predictor.tuning import described
 
     if model.trials:
         tried, own = ", ".join(map(described, model.trials)), vars(model.settings)
@@ -137,7 +137,7 @@ def train(
 
     from ntn_core import kgc
     from ntn_core.files import beside, occupied, replacing
-    from ntn_core.kgc.model import FORMAT
+    from ntn_core.kgc.predictor.model import FORMAT
 
     if occupied(out) and not force and not FORMAT.holds(out):
         raise ValueError(f"{out} is not a saved link predictor. To replace it, pass --force")

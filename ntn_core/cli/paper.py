@@ -69,29 +69,24 @@ def benchmark(
         "build/benchmark"
     ),
 ) -> None:
-    """Measure our speed beside PyKEEN's, torch's and the first release's.
+    """Measure our speed beside PyKEEN's and torch's.
 
-    Takes about a quarter of an hour on an idle machine.
+    Takes some minutes on an idle machine.
 
     Example: ntn benchmark --out build/benchmark
     """
-    from ntn_core import runs, speed, speed_ups
+    from ntn_core import runs, speed
     from ntn_core.lab import notebooks
 
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    planned, tables = speed.runs(), ["speed"]
-    if speed_ups.has_release():
-        planned, tables = planned + speed_ups.runs(), [*tables, "speed_ups"]
-    else:
-        print("The first release is left out: timing it needs git, and a clone with its history.")
+    planned = speed.runs()
     with tempfile.TemporaryDirectory() as name:  # So that it always measures afresh.
         folder = Path(name)
         runs.sweep(planned, folder)
         for run in planned:
             runs.records.write(run.path(out / "runs"), runs.records.read(run.path(folder)))
     notebooks.reproduce(out, ["timing"])
-    for table in tables:
-        print((out / f"figures/{table}.md").read_text("utf-8"))
+    print((out / "figures/speed.md").read_text("utf-8"))
 
 
 def sweep(

@@ -18,7 +18,7 @@ Gradients = dict[str, np.ndarray]
 
 
 class Stepper:
-    """Takes the same steps as `kgc.steps.Stepper`."""
+    """Takes the same steps as `kgc.modern.steps.Stepper`."""
 
     def __init__(self, model: Any, settings: Any, paired: tuple[str, ...]) -> None:
         self.model, layer = model, model.layer

@@ -1,4 +1,4 @@
-"""The loss of `kgc.steps.softmax_loss` and its gradient, for a block of queries at a time.
+"""The loss of `kgc.modern.steps.softmax_loss` and its gradient, for a block of queries at a time.
 
 A query is pointers to A (k, n), c (k) and u (k). Its slices are factor · (A e + c).
 """
@@ -64,7 +64,7 @@ class Softmax(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A batch's entities, and its `kgc.steps.Candidates` as places among them."""
+    """A batch's entities, and its `kgc.modern.steps.Candidates` as places among them."""
 
     table: Any  # Of all entities; see `tables`.
     entities: Any  # The rows of it that the batch reads.
@@ -158,7 +158,7 @@ _padded = helper(padded)
 
 @helper
 def _merge(k: int, n: int, query: Any, merged: Any, weights: Pointer) -> None:
-    """Equals `kgc.steps.merged`."""
+    """Equals `kgc.modern.steps.merged`."""
     (A, c, u), (one_A, one_c, one_u) = query, merged
     one_c[0], one_u[0] = 0, 1e-30
     for j in range(k):

@@ -1,14 +1,13 @@
 """Section 6.1: knowledge graph completion, on the benchmarks or on your own facts."""
 
+from ntn_core.common.storage import ModelFileError
 from ntn_core.kgc import modern, paper
-from ntn_core.kgc.benchmarks import family_graph, load_graph
-from ntn_core.kgc.folders import read_graph
-from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.model import Model
+from ntn_core.kgc.predictor import tuning
+from ntn_core.kgc.predictor.fitting import fit
+from ntn_core.kgc.predictor.graph import Graph, family_graph, load_graph, read_graph
+from ntn_core.kgc.predictor.model import Model
+from ntn_core.kgc.predictor.storage import load
 from ntn_core.kgc.reading import TripleFileError, read_triples
-from ntn_core.kgc.storage import load
-from ntn_core.kgc.training import fit
-from ntn_core.storage import ModelFileError
 
 __all__ = [
     "Graph",
@@ -23,4 +22,5 @@ __all__ = [
     "paper",
     "read_graph",
     "read_triples",
+    "tuning",
 ]

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ntn_core.kgc import calibration, modern
-from ntn_core.kgc.benchmarks import load_graph, read_part
-from ntn_core.kgc.graph import Graph
-from ntn_core.kgc.storage import load
+from ntn_core.kgc import modern
+from ntn_core.kgc.benchmarks import read_part
+from ntn_core.kgc.predictor import calibration
+from ntn_core.kgc.predictor.fitting import fit
+from ntn_core.kgc.predictor.graph import Graph, load_graph
+from ntn_core.kgc.predictor.storage import load
 from ntn_core.kgc.tasks import MODERN, UNATTENDED, measured
-from ntn_core.kgc.training import fit
 from ntn_core.runs import Result, Source, Task
 from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
 

@@ -6,20 +6,19 @@ from itertools import permutations
 
 import pandas as pd
 
-from ntn_core import datasets
 from ntn_core.checks import one_of, whole
-from ntn_core.kgc.graph import SPLITS, Graph
-from ntn_core.kgc.reading import COLUMNS
+from ntn_core.common import datasets
+from ntn_core.kgc.graph import COLUMNS, SPLITS
 
 NAMES = ("wn18", "fb15k", "wn18rr", "fb15k-237", "codex-s", "family")
 
 
-def load_graph(name: str) -> Graph:
-    """One of wn18, fb15k, wn18rr, fb15k-237, codex-s and family, with its standard splits."""
+def splits(name: str) -> list[pd.DataFrame]:
+    """The training, validation and test facts of one of `NAMES`."""
     name = one_of("graph", str(name).lower(), NAMES)
     if name == "family":
-        return family_graph()
-    return Graph.from_splits(*(read_part(name, split) for split in SPLITS))
+        return family_splits()
+    return [read_part(name, split) for split in SPLITS]
 
 
 def read_part(name: str, part: str) -> pd.DataFrame:
@@ -28,7 +27,7 @@ def read_part(name: str, part: str) -> pd.DataFrame:
     return pd.read_csv(file, sep="\t", names=COLUMNS, dtype=str)
 
 
-def family_graph(families: int = 20, seed: int = 0) -> Graph:
+def family_splits(families: int = 20, seed: int = 0) -> list[pd.DataFrame]:
     """Three generations per family, split 80/10/10.
 
     Spouse, sibling and cousin are symmetric. Parent and child, and grandparent and grandchild,
@@ -60,4 +59,4 @@ def family_graph(families: int = 20, seed: int = 0) -> Graph:
             facts.extend((a, "cousin_of", b) for a in one for b in other)
     rng.shuffle(facts)
     table, tenth = pd.DataFrame(facts, columns=COLUMNS), len(facts) // 10
-    return Graph.from_splits(table[2 * tenth :], table[:tenth], table[tenth : 2 * tenth])
+    return [table[2 * tenth :], table[:tenth], table[tenth : 2 * tenth]]

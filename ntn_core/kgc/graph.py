@@ -2,26 +2,21 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from ntn_core.checks import one_of
-from ntn_core.kgc import splitting
-from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-HeldOut: TypeAlias = Triples | float | None
+COLUMNS = ["head", "relation", "tail"]
 SPLITS = ("train", "valid", "test")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class NumberedGraph:
     """Each split is an int32 array of rows (head, relation, tail), which index the names."""
 
     entities: tuple[str, ...]
@@ -47,28 +42,7 @@ class Graph:
                 raise ValueError(f"{name} holds an index that has no name")
 
     @classmethod
-    def from_triples(
-        cls, triples: Triples, valid: HeldOut = None, test: HeldOut = None, seed: int = 0
-    ) -> "Graph":
-        """Build a graph from facts, in a way that does not depend on their order.
-
-        `valid` and `test` are each triples of your own, or else how many to hold out of
-        `triples`: a share, a count, or None for a tenth, up to 10,000. Every entity and relation
-        of `triples` stays in training. Warnings report sizes that cannot be met, splits that
-        overlap, and names that training never sees.
-        """
-        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
-        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
-        named = cls.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
-        splits = {name: splitting.in_order(named.split(name)) for name in SPLITS}
-        sizes = {name: x for name, x in held_out.items() if not isinstance(x, Triples)}
-        splits |= splitting.hold_out(splits["train"], sizes, seed)
-        if given:
-            splitting.report_leaks(splits, named.entities, named.relations)
-        return cls(named.entities, named.relations, **splits)
-
-    @classmethod
-    def from_splits(cls, train: pd.DataFrame, valid: pd.DataFrame, test: pd.DataFrame) -> "Graph":
+    def from_splits(cls, train: pd.DataFrame, valid: pd.DataFrame, test: pd.DataFrame) -> Self:
         """Number the names of three tables in sorted order. Rows are kept just as they are."""
         every = pd.concat([train, valid, test])
         ends, entities = pd.factorize(pd.concat([every["head"], every["tail"]]), sort=True)
@@ -76,43 +50,6 @@ class Graph:
         ids = np.stack([ends[: len(every)], kinds, ends[len(every) :]], 1)
         splits = np.split(ids, [len(train), len(train) + len(valid)])
         return cls(tuple(entities), tuple(relations), *splits)
-
-    def extended(
-        self, triples: Triples, valid: HeldOut = None, test: HeldOut = None, seed: int = 0
-    ) -> "Graph":
-        """This graph with more facts. Its own keep their splits, and only new ones are drawn.
-
-        `valid` and `test` are as in `from_triples`, but a share is of the new facts, and by default
-        a tenth of them rounded down.
-        """
-        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
-        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
-        offered = Graph.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
-        both = self.including(offered)
-        old, new = np.split(both.train, [len(self.train)])
-        sizes = {
-            name: splitting.default_count(len(new)) if size is None else size
-            for name, size in held_out.items()
-            if not isinstance(size, Triples)
-        }
-        drawn = splitting.hold_out(splitting.in_order(new), sizes, seed, staying=old)
-        splits = {"train": old, "valid": both.valid, "test": both.test}
-        splits |= {name: np.concatenate([splits[name], ids]) for name, ids in drawn.items()}
-        if given:
-            splitting.report_leaks(splits, both.entities, both.relations)
-        return Graph(both.entities, both.relations, **splits)
-
-    def including(self, other: "Graph") -> "Graph":
-        """This graph, followed by the names and facts of `other` that it lacks, in their splits."""
-        entities = tuple(dict.fromkeys([*self.entities, *other.entities]))
-        relations = tuple(dict.fromkeys([*self.relations, *other.relations]))
-        named, splits = replace(self, entities=entities, relations=relations), {}
-        for name in SPLITS:
-            ids = named.number(other.triples(name))
-            splits[name] = np.concatenate(
-                [self.split(name), ids[~splitting.among(self.facts, ids)]]
-            )
-        return Graph(entities, relations, **splits)
 
     @cached_property
     def indices(self) -> tuple[pd.Index, pd.Index]:
@@ -146,24 +83,6 @@ class Graph:
     def held_out(self) -> np.ndarray:
         """The validation triples, and then the test triples."""
         return np.concatenate([self.valid, self.test])
-
-    @cached_property
-    def reflexive(self) -> np.ndarray:
-        """For each relation, whether some fact of it joins an entity to itself."""
-        loops = self.facts[self.facts[:, 0] == self.facts[:, 2]]
-        return np.bincount(loops[:, 1], minlength=len(self.relations)) > 0
-
-    def allows(self, ids: np.ndarray) -> np.ndarray:
-        """For each row of indices, false if it is a loop in a relation that has none."""
-        return (ids[:, 0] != ids[:, 2]) | self.reflexive[ids[:, 1]]
-
-    def roles(self) -> "csr_array":
-        """Row 2r has a 1 for each entity that is a head of relation r, and row 2r + 1 each tail."""
-        from scipy.sparse import csr_array
-
-        places = (2 * self.facts[:, 1:2] + [0, 1]).ravel(), self.facts[:, ::2].ravel()
-        shape = 2 * len(self.relations), len(self.entities)
-        return csr_array((np.ones(len(places[0])), places), shape).sign()
 
     @cached_property
     def digest(self) -> str:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from ntn_core.checks import indices, number, one_of, whole
-from ntn_core.kgc.checkpoints import Checkpoint
-from ntn_core.kgc.graph import Graph
+from ntn_core.common.backends import choose_backend
+from ntn_core.common.checkpoints import Checkpoint
+from ntn_core.common.progress import each_epoch
+from ntn_core.kgc.graph import NumberedGraph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.settings import CommonSettings, Epochs
-from ntn_core.training import choose_backend, each_epoch
 
 EPSILON = 1e-8
 
@@ -121,7 +122,9 @@ def make_trainer(model: Scorer, settings: Settings, backend: str) -> Trainer:
     return compiled.Trainer(model, settings.batch_size, adagrad, settings.normalize == "step")
 
 
-def sampler(graph: Graph, settings: Settings) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+def sampler(
+    graph: NumberedGraph, settings: Settings
+) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
     """Each call draws an epoch: the shuffled triples, and uniform, unfiltered negatives."""
     rng = np.random.default_rng(settings.seed)
     shape = (len(graph.train), 2, settings.negatives)
@@ -133,7 +136,7 @@ def sampler(graph: Graph, settings: Settings) -> Callable[[], tuple[np.ndarray, 
 
 def train(
     model: Scorer,
-    graph: Graph,
+    graph: NumberedGraph,
     settings: Settings,
     backend: str,
     checkpoint: Checkpoint,

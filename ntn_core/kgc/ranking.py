@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 
 from ntn_core.checks import DivergedError
+from ntn_core.common.backends import one_thread
+from ntn_core.common.progress import progress_bar
 from ntn_core.compiled import scoring as compiled
 from ntn_core.kgc.scorer import Scorer
-from ntn_core.training import one_thread, progress_bar
 
 KINDS = ["rank", "raw_rank"]
 _SCORES = 2**22  # Held at once, unless a single query has more.

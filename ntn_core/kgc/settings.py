@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ntn_core.checks import number, whole
+from ntn_core.common.choices import LayerFactory, ModelChoice, check_choice, layer_factory
 from ntn_core.layers import LAYERS, PairLayer
-from ntn_core.training import LayerFactory, ModelChoice, check_choice, layer_factory
 
 # DistMult and ComplEx are one slice of these layers, without V, b, tanh or u.
 BILINEAR: dict[Any, str] = {"distmult": "diag", "complex": "comp"}

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntn_core.common.choices import own_layer
+from ntn_core.common.progress import columns
 from ntn_core.kgc import modern, paper, ranking
-from ntn_core.kgc.benchmarks import load_graph
-from ntn_core.kgc.graph import SPLITS, Graph
-from ntn_core.kgc.model import Model, Settings
+from ntn_core.kgc.graph import SPLITS
+from ntn_core.kgc.predictor.fitting import fit
+from ntn_core.kgc.predictor.graph import Graph, load_graph
+from ntn_core.kgc.predictor.model import Model, Settings
+from ntn_core.kgc.predictor.storage import load
 from ntn_core.kgc.reading import read_triples
 from ntn_core.kgc.scorer import Query
-from ntn_core.kgc.storage import load
-from ntn_core.kgc.training import fit
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
-from ntn_core.training import columns, own_layer
 
 UNATTENDED: dict[str, Any] = {"progress": False, "keep_on_interrupt": False}  # For `fit`.
 RANKING = ("mrr", "raw_mrr", "hits1", "hits3", "hits10")

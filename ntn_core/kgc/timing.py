@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from ntn_core.kgc import paper
-from ntn_core.kgc.benchmarks import family_graph
-from ntn_core.kgc.graph import Graph
+from ntn_core.kgc.predictor.fitting import fit
+from ntn_core.kgc.predictor.graph import Graph, family_graph
 from ntn_core.kgc.tasks import PAPER, UNATTENDED
-from ntn_core.kgc.training import fit
 from ntn_core.runs import TIMES, Result, Task
 from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
 

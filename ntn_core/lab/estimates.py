@@ -50,11 +50,9 @@ class Estimate:
         return cls(mean, std / math.sqrt(count - 1), complete, count - 1)
 
     @classmethod
-    def of(cls, row: pd.Series, name: str, single_run: float = math.nan) -> "Estimate":
-        """From a row of `over_seeds`. Only `legacy` gives a `single_run` spread to one seed."""
+    def of(cls, row: pd.Series, name: str) -> "Estimate":
+        """From a row of `over_seeds`."""
         std, complete = row.get(f"{name}_std", math.nan), row.status == "complete"
-        if row.seeds == 1:
-            return cls(row[name], single_run, complete)
         return cls.of_sample(row[name], std, row.seeds, complete)
 
     @classmethod

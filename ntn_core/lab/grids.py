@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ntn_core.checks import one_of
+from ntn_core.common.choices import ModelChoice
 from ntn_core.runs import Run, Source, Task
-from ntn_core.training import ModelChoice
 
 Rows: TypeAlias = Sequence[tuple[str, Any]]  # Each row's label and settings.
 Axis: TypeAlias = Iterable[Any] | Callable[[str], Iterable[Any]]  # Or a function of the label.

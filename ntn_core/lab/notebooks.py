@@ -36,7 +36,6 @@ EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's r
     "scaling": ("06", "scaling"),
     "timing": ("04", "logic_timing kgc_timing"),
     "speed": ("04", "speed"),
-    "speed_ups": ("04", "speed_up"),
 }
 
 

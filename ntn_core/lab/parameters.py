@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from ntn_core.checks import number, one_of, whole
+from ntn_core.common.choices import ModelChoice, check_choice
 from ntn_core.lab import shell
-from ntn_core.training import ModelChoice, check_choice
 
 PROFILES = ("quick", "paper")
 AXES = {"weight_decays": "weight_decay", "seeds": "seed"}  # Parameters that list a field's values.

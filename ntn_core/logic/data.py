@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ntn_core import datasets
 from ntn_core.checks import one_of, whole
+from ntn_core.common import datasets
 from ntn_core.logic.formulas import (
     RELATIONS,
     Binary,

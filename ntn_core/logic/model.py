@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError
+from ntn_core.common.choices import LayerFactory, layer_factory, takes_rank
+from ntn_core.common.levels import by_level
+from ntn_core.common.storage import File, Format, own_class, restore, weights_of
 from ntn_core.layers import LAYERS, PairLayer
-from ntn_core.levels import by_level
 from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.formulas import RELATIONS, Formula, as_formula
 from ntn_core.logic.pairs import COMPARE, Example, Pairs
-from ntn_core.storage import File, Format, own_class, restore, weights_of
-from ntn_core.training import LayerFactory, layer_factory, takes_rank
 
 FORMAT = Format("ntn-core logic model", 2)
 BUILT_IN = LAYERS | AS_CODED

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntn_core.common.choices import own_layer
+from ntn_core.common.progress import columns
 from ntn_core.logic import tied
 from ntn_core.logic.data import generate, load_corpus
 from ntn_core.logic.exact import exact_model
@@ -16,7 +18,6 @@ from ntn_core.logic.model import Model, load
 from ntn_core.logic.pairs import Corpus, Pairs
 from ntn_core.logic.training import Settings, fit
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
-from ntn_core.training import columns, own_layer
 
 AUTHORS = Source("logic", "6805b1c8f3e980ca", 62_589, load_corpus, "the authors' logic pairs")
 BOWMAN = {  # By the most operators in a training pair.

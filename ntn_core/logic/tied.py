@@ -15,11 +15,12 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parametrize
 
 from ntn_core.checks import number, one_of, whole
-from ntn_core.epochs import run_epochs
+from ntn_core.common.backends import one_thread, seeded
+from ntn_core.common.choices import make_settings
+from ntn_core.common.epochs import run_epochs
 from ntn_core.layers import NTNDiag
 from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Pairs
-from ntn_core.training import make_settings, one_thread, seeded
 
 TIES = ("composition", "comparison", "negation")
 

@@ -9,23 +9,19 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from ntn_core.checks import number, whole
-from ntn_core.logic.as_coded import AS_CODED
-from ntn_core.logic.model import BUILT_IN, Model
-from ntn_core.logic.pairs import Corpus, Pairs
-from ntn_core.memory import device_memory
-from ntn_core.training import (
+from ntn_core.common.backends import choose_backend, one_thread, seeded
+from ntn_core.common.choices import (
     LayerFactory,
     ModelChoice,
     check_choice,
-    check_loss,
-    check_weights,
-    choose_backend,
-    each_epoch,
     layer_factory,
     make_settings,
-    one_thread,
-    seeded,
 )
+from ntn_core.common.memory import device_memory
+from ntn_core.common.progress import check_loss, check_weights, each_epoch
+from ntn_core.logic.as_coded import AS_CODED
+from ntn_core.logic.model import BUILT_IN, Model
+from ntn_core.logic.pairs import Corpus, Pairs
 
 RHO, EPSILON = 0.95, 1e-7  # The authors' AdaDelta, not torch's defaults.
 

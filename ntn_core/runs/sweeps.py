@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 from joblib import cpu_count
 
 from ntn_core.checks import whole
+from ntn_core.common.progress import progress_bar, watching_epochs
 from ntn_core.runs import records
 from ntn_core.runs.executors import Pool, open_pool
 from ntn_core.runs.records import Record, RecordError, Result, Run, Task
-from ntn_core.training import progress_bar, watching_epochs
 
 _ATTEMPTS = 3  # For a run whose worker dies.
 _SHORT = 20  # Seconds of work that would not repay starting the workers.

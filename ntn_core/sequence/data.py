@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ntn_core import datasets
+from ntn_core.common import datasets
 
 _REVIEW = re.compile(r"aclImdb/(train|test)/(pos|neg)/\d+_\d+\.txt")
 _WORD = re.compile(r"[a-z0-9]+(?:'[a-z]+)?")

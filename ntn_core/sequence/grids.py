@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ntn_core.checks import number
-from ntn_core.memory import fits_in_memory
+from ntn_core.common.memory import fits_in_memory
 from ntn_core.sequence.networks import RNN, Shallow
 from ntn_core.sequence.operators import outer
 

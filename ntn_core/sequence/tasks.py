@@ -6,6 +6,8 @@ from functools import cache
 import torch
 
 from ntn_core.checks import one_of, whole
+from ntn_core.common.backends import seeded
+from ntn_core.common.progress import columns
 from ntn_core.compiled.packing import denormals_flushed
 from ntn_core.runs import Result, Source, Task, Training
 from ntn_core.sequence import theorems
@@ -13,7 +15,6 @@ from ntn_core.sequence.data import Texts, generate, load_imdb
 from ntn_core.sequence.grids import grid_tensor, unfolded_rank, width_bound
 from ntn_core.sequence.networks import RNN
 from ntn_core.sequence.training import Classifier, Settings, fit, load
-from ntn_core.training import columns, seeded
 
 IMDB = Source("imdb", "ada30002e515aeb1", 22_500, load_imdb, "IMDB")
 DRAWS = ("normal", "normal, shared cores", "uniform on (0, 1)")

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import whole
-from ntn_core.memory import fits_in_memory
+from ntn_core.common.backends import seeded
+from ntn_core.common.memory import fits_in_memory
 from ntn_core.sequence.grids import grid_tensor
 from ntn_core.sequence.networks import RNN, Network, Shallow
-from ntn_core.training import seeded
 
 N = TypeVar("N", bound=Network)
 

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError, number, one_of, whole
-from ntn_core.epochs import run_epochs
-from ntn_core.memory import device_memory
+from ntn_core.common.backends import one_thread, seeded, usable_device
+from ntn_core.common.choices import make_settings
+from ntn_core.common.epochs import run_epochs
+from ntn_core.common.memory import device_memory
+from ntn_core.common.storage import File, Format, restore, weights_of
 from ntn_core.sequence.data import Texts
 from ntn_core.sequence.networks import RNN, Network, Shallow
 from ntn_core.sequence.operators import OPERATORS, Operator, operator
-from ntn_core.storage import File, Format, restore, weights_of
-from ntn_core.training import make_settings, one_thread, seeded, usable_device
 
 FORMAT = Format("ntn-core sequence classifier", 1)
 _FEW_TEXTS = 10_000

@@ -2,8 +2,8 @@
 
 import random
 
-from ntn_core import datasets
 from ntn_core.checks import one_of, whole
+from ntn_core.common import datasets
 from ntn_core.trees.reading import Tree, parse
 
 

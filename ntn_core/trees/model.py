@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout
 
 from ntn_core.checks import DivergedError, number, whole
+from ntn_core.common.backends import one_thread
+from ntn_core.common.choices import ModelChoice, check_choice, layer_factory
+from ntn_core.common.levels import by_level
+from ntn_core.common.storage import File, Format, describe, options_in, restore, weights_of
 from ntn_core.layers import LAYERS, PairLayer
-from ntn_core.levels import by_level
-from ntn_core.storage import File, Format, describe, options_in, restore, weights_of
-from ntn_core.training import ModelChoice, check_choice, layer_factory, one_thread
 from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
 from ntn_core.trees.reading import Tree, parse
 

@@ -7,9 +7,10 @@ from functools import cache, cached_property
 
 import torch
 
+from ntn_core.common.choices import layer_factory, own_layer
+from ntn_core.common.progress import columns
 from ntn_core.files import EXAMPLES
 from ntn_core.runs import Result, Source, Task, Training
-from ntn_core.training import columns, layer_factory, own_layer
 from ntn_core.trees import sentiment
 from ntn_core.trees.data import load_sst
 from ntn_core.trees.model import Model, Settings, load

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from ntn_core.epochs import run_epochs
-from ntn_core.memory import fits_in_memory
-from ntn_core.training import ModelChoice, make_settings, one_thread, seeded
+from ntn_core.common.backends import one_thread, seeded
+from ntn_core.common.choices import ModelChoice, make_settings
+from ntn_core.common.epochs import run_epochs
+from ntn_core.common.memory import fits_in_memory
 from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
 from ntn_core.trees.model import Model, Settings, Trees, as_trees
 from ntn_core.trees.reading import Tree

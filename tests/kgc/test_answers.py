@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from ntn_core import kgc
-from ntn_core.kgc import calibration, missing, ranking
-from ntn_core.kgc.calibration import Scored
+from ntn_core.kgc import ranking
+from ntn_core.kgc.predictor import calibration, missing
+from ntn_core.kgc.predictor.calibration import Scored
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = ["head", "relation", "tail"]

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from ntn_core import kgc
-from ntn_core.kgc.model import FORMAT
+from ntn_core.kgc.predictor.model import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/models"
 PINNED = {"paper": [-0.074343, -0.074343], "modern": [0.043592, 0.0869]}

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from ntn_core import NTNDiag, PairLayer, kgc
-from ntn_core.kgc import modern, paper, steps
-from ntn_core.kgc.batches import Rivals
+from ntn_core.common.backends import seeded
+from ntn_core.kgc import modern, paper
+from ntn_core.kgc.modern import steps, training
+from ntn_core.kgc.modern.batches import Rivals
 from ntn_core.kgc.scorer import Query
-from ntn_core.training import seeded
 
 MODELS = [{"model": name} for name in ("nn", "ntn", "diag", "comp", "distmult", "complex")]
 MODELS += [{"model": "smd", "m": 1}, {"model": "smd", "m": 5}]
@@ -89,7 +90,7 @@ def test_both_backends_of_the_modern_recipe_take_the_same_steps(graph, options, 
     start = scorer(graph, settings)
     models = [copy.deepcopy(start), copy.deepcopy(start).double()]
     losses = [
-        modern.Trainer(model, settings, 0.05, backend).epoch(graph.train[:70])
+        training.Trainer(model, settings, 0.05, backend).epoch(graph.train[:70])
         for model, backend in zip(models, ("numba", "torch"), strict=True)
     ]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
@@ -125,7 +126,7 @@ def test_negatives_differ_and_come_as_often_as_their_offsets_assume(count):
 
 def test_the_model_is_a_weighted_average_of_the_steps(graph):
     settings = modern.Settings(dimension=4, batch_size=20)
-    trainer = modern.Trainer(scorer(graph, settings), settings, 0.05, "numba")
+    trainer = training.Trainer(scorer(graph, settings), settings, 0.05, "numba")
     seen = []
     for _ in range(3):  # Of one step each.
         trainer.epoch(graph.train[:10])
@@ -139,7 +140,7 @@ def test_a_slow_u_steps_by_its_rate_over_the_scale(graph, slow_u, step):
     settings = modern.Settings(dimension=4, batch_size=20, slow_u=slow_u)
     model = scorer(graph, settings)
     before = model.u.detach().clone()
-    modern.Trainer(model, settings, 0.05, "numba").epoch(graph.train[:10])
+    training.Trainer(model, settings, 0.05, "numba").epoch(graph.train[:10])
     assert (model.u - before).abs().max().item() == pytest.approx(step, rel=0.01)
 
 
@@ -148,7 +149,7 @@ def test_a_modern_step_is_dense_adagrad_on_complex_n3(graph):
     settings = modern.Settings("complex", dimension=4, batch_size=20, **options)
     start, triples = scorer(graph, settings), graph.train[:10]
     ours, plain = copy.deepcopy(start), copy.deepcopy(start)
-    trainer = modern.Trainer(ours, settings, 0.3, "torch")
+    trainer = training.Trainer(ours, settings, 0.3, "torch")
     optimizer = torch.optim.Adagrad(plain.parameters(), 0.1)
     h, r, t = torch.as_tensor(
         np.r_[triples * [1, 2, 1], triples[:, ::-1] * [1, 2, 1] + [0, 1, 0]]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
+from ntn_core.kgc.graph import COLUMNS
 from ntn_core.kgc.reading.errors import Row, TripleFileError, option
 
 Columns: TypeAlias = Sequence[str | int] | str | None
 
-COLUMNS = ["head", "relation", "tail"]
 SAMPLE = 200  # Rows that decide the layout. Every later row is held to it.
 NUMBER = re.compile(r"[-+.,]*\d[-+\d.,eE]*%?")
 

@@ -1,0 +1,47 @@
+"""Choosing a model by name or by class, and building its settings from options."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from ntn_core.checks import one_of
+from ntn_core.layers import LAYERS, PairLayer
+
+LayerFactory: TypeAlias = Callable[..., PairLayer]
+ModelChoice: TypeAlias = str | type[PairLayer]  # A built-in model's name, or your own layer.
+S = TypeVar("S")
+
+
+def make_settings(kind: type[S], **options: Any) -> S:
+    """Build a settings dataclass. A misspelt option gets a suggestion."""
+    for name in options:
+        one_of("option", name, [field.name for field in dataclasses.fields(kind)])  # type: ignore[arg-type]
+    return kind(**options)
+
+
+def check_choice(model: object, names: Iterable[str]) -> None:
+    if not isinstance(model, type):
+        one_of("model", model, tuple(names))
+    elif not issubclass(model, PairLayer):
+        raise ValueError(f"{model.__name__} must be a subclass of ntn_core.PairLayer")
+
+
+def own_layer(model: object) -> type[PairLayer] | None:
+    """The class of a user's own layer, or None for a built-in model's name."""
+    return model if isinstance(model, type) else None
+
+
+def takes_rank(layer: type[PairLayer]) -> bool:
+    return "m" in inspect.signature(layer).parameters
+
+
+def layer_factory(model: ModelChoice, m: int | None) -> LayerFactory:
+    """The layer's class, with the rank `m` filled in if one is given."""
+    layer = LAYERS[model] if isinstance(model, str) else model
+    if m is None:
+        return layer
+    if not takes_rank(layer):
+        raise ValueError(f"m is the rank of SMD's slices; {layer.__name__} takes none")
+    return functools.partial(layer, m=m)  # type: ignore[call-arg]

@@ -1,0 +1,1 @@
+"""A user's link predictor: fitting, questions, probabilities, continuing and saving."""

@@ -1,0 +1,205 @@
+"""`fit`: from a graph to a trained model, by either recipe."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ntn_core.checks import one_of
+from ntn_core.common.backends import choose_backend, one_thread, seeded, usable_device
+from ntn_core.common.checkpoints import Checkpoint
+from ntn_core.common.choices import ModelChoice, make_settings, own_layer
+from ntn_core.common.memory import device_memory, fits_in_memory
+from ntn_core.common.progress import check_weights
+from ntn_core.common.storage import File
+from ntn_core.kgc import paper, ranking
+from ntn_core.kgc.modern import training
+from ntn_core.kgc.predictor import starting, storage, tuning
+from ntn_core.kgc.predictor.graph import Graph
+from ntn_core.kgc.predictor.loop import Loop
+from ntn_core.kgc.predictor.model import RECIPES, Model, Settings
+from ntn_core.kgc.scorer import Scorer
+
+_SMALL_GRAPH = 10_000  # Triples.
+_COPIES = 4  # Of the weights in training: themselves, Adagrad's sums, and two working copies.
+
+
+@device_memory()
+def fit(
+    graph: Graph,
+    model: ModelChoice | None = None,
+    *,
+    recipe: str | None = None,
+    start: Model | File | None = None,
+    vectors: pd.DataFrame | None = None,
+    freeze: bool = False,
+    backend: str = "auto",
+    device: str | torch.device = "cpu",
+    progress: bool = True,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
+    keep_on_interrupt: bool = True,
+    checkpoint: File | None = None,
+    **options: Any,
+) -> Model:
+    """Train a link predictor on `graph.train`.
+
+    Args:
+        graph: From `load_graph` or `Graph.from_triples`.
+        model: "comp" (the default), "nn", "ntn", "smd", "diag", "distmult", "complex", or a
+            subclass of `PairLayer`.
+        recipe: "modern" (the default), or "paper" for the protocol of section 6.1.
+        start: A model, or its file, to continue from. It supplies the default settings and its
+            weights, and its names and facts join those of `graph`. It is not changed.
+        vectors: Entity vectors, indexed by name, which training only adjusts. Their length sets
+            the dimension.
+        freeze: Whether those vectors stay as they are.
+        backend: "numba", "torch", or "auto" for the faster one that applies.
+        device: Where the torch backend trains.
+        progress: Whether to show a progress bar.
+        on_epoch: Called with each new row of the model's history, once any trials are over.
+        keep_on_interrupt: On Ctrl-C, warn and return the best model so far instead of raising.
+        checkpoint: A file to save the model to every two minutes, to `start` from after a crash.
+        options: Any field of `modern.Settings` or `paper.Settings`.
+    """
+    if not isinstance(graph, Graph) or len(graph.train) == 0:
+        raise ValueError("fit needs a Graph with training triples; see Graph.from_triples")
+    if start is not None and not isinstance(start, Model):
+        start = storage.load(start, own_layer(model))
+    graph.check()
+    if freeze and vectors is None:
+        raise ValueError("freeze keeps the given vectors as they are, so it needs vectors")
+    if start is not None:
+        graph = starting.joined(graph, start)
+    settings = _settings(
+        recipe, start, vectors, options | ({} if model is None else {"model": model})
+    )
+    tune = tuning.wanted(settings, graph)
+    width = _check_size(graph, settings, tune)
+    own, inertia = None, torch.zeros(len(graph.entities))
+    if vectors is not None:
+        own = starting.Vectors.of(vectors, graph, width)
+        inertia = own.inertia(freeze)
+    if isinstance(settings, paper.Settings):
+        backend = settings.backend(len(graph.relations), backend, device)
+    else:  # Its kernel sees only the affine form, and so serves any layer.
+        backend = choose_backend(backend, "comp", device)
+        if settings.n3 == "auto" and settings.epochs:
+            settings = replace(settings, n3=training.default_n3(graph, settings.n3_halfway))
+
+    def begin(settings: Settings, graph: Graph = graph) -> Loop:
+        fresh = _untrained(graph, settings, start, own).to(usable_device(device))
+        return Loop(fresh, backend, inertia, progress, saver)
+
+    saver = Checkpoint(None if checkpoint is None else lambda: search.leader.model.save(checkpoint))
+    search = tuning.Search(begin(settings), begin)
+    try:
+        with one_thread(len(graph.train) < _SMALL_GRAPH):
+            try:
+                if tune:
+                    search.choose_n3()
+                if tune and start is None:
+                    search.choose_linear()
+                search.leader.run(settings.epochs, on_epoch=on_epoch)
+            finally:
+                search.leader.close()
+            if saver.due():  # The loop stops short of its own check after the last epoch.
+                saver.save()
+            _finish(search.leader, begin)
+    except KeyboardInterrupt:
+        if not keep_on_interrupt:
+            raise
+        search.leader.model.interrupted = True
+        message = f"interrupted after {len(search.leader.model.history)} epoch(s)"
+        warnings.warn(f"{message}; keeping the best model so far", stacklevel=3)
+    result = search.leader.model
+    check_weights(result)
+    result.zero_grad()
+    return result
+
+
+def _untrained(
+    graph: Graph, settings: Settings, start: Model | None, vectors: starting.Vectors | None
+) -> Model:
+    with seeded(settings.seed):
+        model = Model(graph, settings)
+        if isinstance(settings.model, type):
+            _check_affine(model.scorer)
+    if start is not None:
+        starting.take_over(model, start)
+    if vectors is not None:
+        vectors.put_into(model)
+    return model
+
+
+def _finish(loop: Loop, begin: Callable[[Settings, Graph], Loop]) -> None:
+    """Calibrate. To refit, then start over on all the facts, for as many epochs as did best."""
+    model, graph = loop.model, loop.model.graph
+    check_weights(model)
+    model.ensure_calibrated()
+    if not (model.settings.refit and len(graph.held_out) and loop.rows):
+        return
+    ranks = ranking.ranks(model.scorer, graph.held_out, graph.facts, loop.progress)
+    epochs = len(loop.rows)
+    if "valid_mrr" in loop.rows[0]:
+        epochs = 1 + max(range(epochs), key=lambda i: loop.rows[i]["valid_mrr"])
+    whole = replace(graph, train=graph.facts, valid=graph.valid[:0], test=graph.test[:0])
+    with closing(begin(replace(model.settings, epochs=epochs), whole)) as again:
+        again.run(epochs, "refitting")
+    before = ranks[ranking.KINDS].to_numpy().reshape(2, -1, 2)
+    model.scorer, model.before_refit = again.model.scorer, before
+
+
+def _settings(
+    recipe: str | None, start: Model | None, vectors: pd.DataFrame | None, options: dict[str, Any]
+) -> Settings:
+    if start is not None:
+        if recipe not in (None, start.recipe):
+            raise ValueError(f"the model to continue from follows the {start.recipe} recipe")
+        return make_settings(type(start.settings), **vars(start.settings) | options)
+    kind = RECIPES[one_of("recipe", recipe or "modern", RECIPES)]
+    settings = make_settings(kind, **options)
+    if isinstance(vectors, pd.DataFrame) and "dimension" not in options:
+        with torch.device("meta"):
+            per_dimension = settings.layer(1, 1).numbers_per_dimension
+        return make_settings(kind, **options, dimension=max(1, vectors.shape[1] // per_dimension))
+    return settings
+
+
+def _check_size(graph: Graph, settings: Settings, tune: bool) -> int:
+    """Refuse a model too large to train. Returns the numbers per entity."""
+    try:
+        with torch.device("meta"):
+            scorer = settings.scorer(len(graph.entities), len(graph.relations))
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"cannot build a model of this size: {str(error).splitlines()[0]}"
+        ) from None
+    count, layer = sum(p.numel() for p in scorer.parameters()), scorer.layer
+    batch = min(settings.batch_size or 1000, 2 * len(graph.train))
+    if isinstance(settings, paper.Settings):
+        working = 2 * (1 + settings.negatives) * (3 * batch * layer.width + len(graph.train))
+    else:
+        working = 6 * batch * layer.k * (layer.width + min(settings.negatives, len(graph.entities)))
+    advice = "Lower the dimension or k, or choose a diagonal model"
+    copies = _COPIES + 1 if settings.refit else _COPIES
+    if tune:  # A trial runs beside the best one so far.
+        copies, advice = 2 * _COPIES, f"{advice}. A number for n3 also halves the need"
+    fits_in_memory(f"training {count:,} parameters", 4 * (copies * count + working), advice)
+    return layer.width
+
+
+@torch.no_grad()
+def _check_affine(scorer: Scorer) -> None:
+    """Scoring many entities at once assumes that the layer is affine in each input."""
+    layer, x = scorer.layer, torch.randn(2, 4, scorer.layer.width)
+    saved = {name: w.clone() for name, w in layer.state_dict().items()}
+    layer.reset_parameters()  # The modern recipe starts too near zero to tell.
+    for side in range(2):
+        A, c = layer.affine(x[side], side, 0)
+        if not torch.allclose((A @ x[1 - side, ..., None])[..., 0] + c, layer(*x, 0), atol=1e-3):
+            raise ValueError(f"{type(layer).__name__} is not affine in each of its inputs")
+    layer.load_state_dict(saved)

@@ -1,0 +1,126 @@
+"""A graph as users make one: from their own facts, from a folder, or by name."""
+
+import os
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ntn_core.kgc import benchmarks
+from ntn_core.kgc.graph import SPLITS, NumberedGraph
+from ntn_core.kgc.predictor import splitting
+from ntn_core.kgc.reading import Triples, read_triples
+from ntn_core.kgc.reading.folders import read_splits
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+HeldOut: TypeAlias = Triples | float | None
+
+
+class Graph(NumberedGraph):
+    """The names `entities` and `relations`, and the splits `train`, `valid` and `test`.
+
+    Each split is an int32 array of rows (head, relation, tail), which index the names.
+    """
+
+    @classmethod
+    def from_triples(
+        cls, triples: Triples, valid: HeldOut = None, test: HeldOut = None, seed: int = 0
+    ) -> "Graph":
+        """Build a graph from facts, in a way that does not depend on their order.
+
+        `valid` and `test` are each triples of your own, or else how many to hold out of
+        `triples`: a share, a count, or None for a tenth, up to 10,000. Every entity and relation
+        of `triples` stays in training. Warnings report sizes that cannot be met, splits that
+        overlap, and names that training never sees.
+        """
+        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
+        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
+        named = cls.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
+        splits = {name: splitting.in_order(named.split(name)) for name in SPLITS}
+        sizes = {name: x for name, x in held_out.items() if not isinstance(x, Triples)}
+        splits |= splitting.hold_out(splits["train"], sizes, seed)
+        if given:
+            splitting.report_leaks(splits, named.entities, named.relations)
+        return cls(named.entities, named.relations, **splits)
+
+    def extended(
+        self, triples: Triples, valid: HeldOut = None, test: HeldOut = None, seed: int = 0
+    ) -> "Graph":
+        """This graph with more facts. Its own keep their splits, and only new ones are drawn.
+
+        `valid` and `test` are as in `from_triples`, but a share is of the new facts, and by default
+        a tenth of them rounded down.
+        """
+        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
+        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
+        offered = Graph.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
+        both = self.including(offered)
+        old, new = np.split(both.train, [len(self.train)])
+        sizes = {
+            name: splitting.default_count(len(new)) if size is None else size
+            for name, size in held_out.items()
+            if not isinstance(size, Triples)
+        }
+        drawn = splitting.hold_out(splitting.in_order(new), sizes, seed, staying=old)
+        splits = {"train": old, "valid": both.valid, "test": both.test}
+        splits |= {name: np.concatenate([splits[name], ids]) for name, ids in drawn.items()}
+        if given:
+            splitting.report_leaks(splits, both.entities, both.relations)
+        return Graph(both.entities, both.relations, **splits)
+
+    def including(self, other: "Graph") -> "Graph":
+        """This graph, followed by the names and facts of `other` that it lacks, in their splits."""
+        entities = tuple(dict.fromkeys([*self.entities, *other.entities]))
+        relations = tuple(dict.fromkeys([*self.relations, *other.relations]))
+        named, splits = replace(self, entities=entities, relations=relations), {}
+        for name in SPLITS:
+            ids = named.number(other.triples(name))
+            splits[name] = np.concatenate(
+                [self.split(name), ids[~splitting.among(self.facts, ids)]]
+            )
+        return Graph(entities, relations, **splits)
+
+    @cached_property
+    def reflexive(self) -> np.ndarray:
+        """For each relation, whether some fact of it joins an entity to itself."""
+        loops = self.facts[self.facts[:, 0] == self.facts[:, 2]]
+        return np.bincount(loops[:, 1], minlength=len(self.relations)) > 0
+
+    def allows(self, ids: np.ndarray) -> np.ndarray:
+        """For each row of indices, false if it is a loop in a relation that has none."""
+        return (ids[:, 0] != ids[:, 2]) | self.reflexive[ids[:, 1]]
+
+    def roles(self) -> "csr_array":
+        """Row 2r has a 1 for each entity that is a head of relation r, and row 2r + 1 each tail."""
+        from scipy.sparse import csr_array
+
+        places = (2 * self.facts[:, 1:2] + [0, 1]).ravel(), self.facts[:, ::2].ravel()
+        shape = 2 * len(self.relations), len(self.entities)
+        return csr_array((np.ones(len(places[0])), places), shape).sign()
+
+
+def read_graph(folder: str | os.PathLike, *, seed: int = 0, **options: Any) -> Graph:
+    """Read a folder of train, valid and test files, or of OpenKE's id files.
+
+    A split that has no file is drawn from the training facts with `seed`, as in
+    `Graph.from_triples`. The options are those of `read_triples`, and apply to each file.
+    """
+    splits = read_splits(folder, **options)
+    for name in SPLITS:
+        if name not in splits:
+            warnings.warn(f"{folder} has no {name} file: drawn from train", stacklevel=2)
+    return Graph.from_triples(splits["train"], splits.get("valid"), splits.get("test"), seed)
+
+
+def load_graph(name: str) -> Graph:
+    """One of wn18, fb15k, wn18rr, fb15k-237, codex-s and family, with its standard splits."""
+    return Graph.from_splits(*benchmarks.splits(name))
+
+
+def family_graph(families: int = 20, seed: int = 0) -> Graph:
+    """A generated family tree, with three generations per family, split 80/10/10."""
+    return Graph.from_splits(*benchmarks.family_splits(families, seed))

@@ -1,0 +1,38 @@
+"""From a user's names to a graph's numbers, with a suggestion for a name that it lacks."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from ntn_core.checks import one_of
+from ntn_core.kgc.predictor.graph import Graph
+from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
+
+
+def rows(graph: Graph, triples: Triples, *, keep_false: bool = True) -> np.ndarray:
+    """Every row of a file, frame or list, in order."""
+    if isinstance(triples, pd.DataFrame | list) and len(triples) == 0:
+        return np.empty((0, 3), int)
+    return numbered(graph, read_triples(triples, keep_duplicates=True, keep_false=keep_false))
+
+
+def numbered(graph: Graph, triples: pd.DataFrame, skip_unknown: bool | None = None) -> np.ndarray:
+    """A blank becomes -1. `skip_unknown` is None where the user has no such option."""
+    ids = graph.number(triples)
+    lacking = (ids < 0) & triples[list(COLUMNS)].notna().to_numpy()
+    unknown = lacking.any(1)
+    if unknown.any():
+        count = f"{unknown.sum():,} of {len(ids):,} triples have a name that the model lacks"
+        if skip_unknown:
+            warnings.warn(f"{count}, and are left out", stacklevel=4)
+            return ids[~unknown]
+        if skip_unknown is not None:
+            count += "; to evaluate on the rest, pass skip_unknown (--skip-unknown)"
+        row, column = np.argwhere(lacking)[0]
+        kind, names = ("relation", graph.relations) if column == 1 else ("entity", graph.entities)
+        try:
+            one_of(kind, triples[COLUMNS[column]].iloc[row], names)
+        except ValueError as error:
+            raise ValueError(f"{error} {count}." if len(ids) > 1 else str(error)) from None
+    return ids

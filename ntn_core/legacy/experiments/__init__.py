@@ -1,1 +1,0 @@
-"""The runs behind each table and figure, for each profile."""
