@@ -112,15 +112,27 @@ def _seconds(s: Settings, size: int) -> float:
 
 
 THEOREM = Task(
-    "theorems", 1, _check, lambda *_: 0.5,
-    settings=Theorem, metrics=("error", "width", "unfolded_rank"),
-)  # fmt: skip
+    "theorems",
+    1,
+    _check,
+    lambda *_: 0.5,
+    settings=Theorem,
+    metrics=("error", "width", "unfolded_rank"),
+)
 BOUNDS = Task(
-    "rank_bounds", 1, _bound, lambda s, _: s.count * s.M**s.T * 4e-7,
-    settings=RandomNetworks, metrics=("mean_bound",),
-)  # fmt: skip
+    "rank_bounds",
+    1,
+    _bound,
+    lambda s, _: s.count * s.M**s.T * 4e-7,
+    settings=RandomNetworks,
+    metrics=("mean_bound",),
+)
 CLASSIFICATION = Task(
-    "sequence", 1, _classify, _seconds,
-    settings=Settings, metrics=("valid", "accuracy", "parameters"),
+    "sequence",
+    1,
+    _classify,
+    _seconds,
+    settings=Settings,
+    metrics=("valid", "accuracy", "parameters"),
     training=Training(_fit, lambda path, _: load(path)),
-)  # fmt: skip
+)

@@ -1,15 +1,24 @@
-"""A tree with coloured nodes. Words and labels stay plain text."""
+"""A tree with coloured nodes, and a confusion matrix. Words and labels stay plain text."""
 
+import textwrap
+import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+import pandas as pd
+from matplotlib import colormaps, font_manager
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from ntn_core.trees.reading import Tree
 
 MAX_WORDS = 200
+_FONT = "DejaVu Sans"  # It comes with matplotlib.
+_IN_A_NODE = 8  # Bytes of a label that fit there. A Chinese character is wide, and takes three.
+_SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
 
 def picture(tree: Tree, predicted: np.ndarray, labels: Sequence[str]) -> Figure:
@@ -18,40 +27,82 @@ def picture(tree: Tree, predicted: np.ndarray, labels: Sequence[str]) -> Figure:
         raise ValueError(f"a picture holds up to {MAX_WORDS} words, not {len(tree.words):,}")
     figure = Figure(layout="constrained")
     draw(ax := figure.subplots(), tree, predicted, labels)
-    figure.set_size_inches(1.5 + 0.55 * len(tree.words), min(30, 1.4 + 0.4 * ax.get_ylim()[1]))
+    longest = max(len(word.get_text()) for word in ax.get_xticklabels())
+    width, height = 1.5 + 0.6 * len(tree.words), 1.2 + 0.05 * longest + 0.5 * ax.get_ylim()[1]
+    if key := ax.get_legend():
+        key_width, key_height = key.get_window_extent().size / figure.dpi
+        width, height = width + key_width, max(height, key_height + 1.8)
+    figure.set_size_inches(width, min(30, height))
     ax.set_title("Predicted labels, with the true one\nin brackets where it differs", fontsize=9)
     return figure
 
 
 def draw(ax: Any, tree: Tree, predicted: Iterable[int], labels: Sequence[str]) -> None:
-    """`predicted` holds each node's index into `labels`. A wrong node also shows its true label."""
+    """`predicted` holds each node's index into `labels`. A wrong node also shows its true label.
+
+    If a label is too long for a node, all get numbers, and a key beside the tree spells them out.
+    """
+    answers = [labels[index] for index in predicted]
+    used = sorted({*answers, *(node.label for node in tree.nodes if node.label is not None)})
+    colours = dict(zip(labels, _colours(labels), strict=True))
+    plain = _plain([*tree.words, *used])
+    names = {label: _legible(label, 160) for label in used}
+    if any(len(name.encode()) > _IN_A_NODE for name in names.values()):
+        entries = [f"{i}: {textwrap.fill(name, 32)}" for i, name in enumerate(names.values(), 1)]
+        patches = [Patch(facecolor=colours.get(label, "none")) for label in used]
+        key = ax.legend(patches, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        for entry in key.get_texts():
+            entry.set(**plain)
+        names = {label: str(i) for i, label in enumerate(used, 1)}
+
+    places = _places(tree)
+    for node, (x, y), answer in zip(tree.nodes, places, answers, strict=True):
+        for child in node.children:
+            ax.plot([x, places[child][0]], [y, places[child][1]], color="0.7", linewidth=1)
+        text, box = names[answer], {"facecolor": colours[answer], "linewidth": 0.4}
+        if node.label is not None and node.label != answer:
+            text, box["linewidth"] = f"{text} ({names[node.label]})", 1.6
+            if len(text.encode()) > _IN_A_NODE:
+                text = f"{names[answer]}\n({names[node.label]})"
+        ax.text(x, y, text, ha="center", va="center", bbox={"boxstyle": "round", **box}, **plain)
+    words = [_legible(word) for word in tree.words]
+    ax.set_xticks(range(len(words)), words, **_SLANTED, **plain)
+    ax.set(xlim=(-0.7, len(words) - 0.3), ylim=(-0.5, places[-1][1] + 0.5))
+    ax.set(yticks=[], frame_on=False)
+    ax.tick_params(length=0)
+    ax.grid(False)
+
+
+def confusion(truth: Sequence[Any], predicted: Sequence[Any]) -> Figure:
+    """Counts by true and predicted label. A label that is either has both a row and a column."""
+    labels = sorted({*truth, *predicted})
+    if len(labels) > MAX_WORDS:
+        raise ValueError(f"a picture holds up to {MAX_WORDS} labels, not {len(labels):,}")
+    counts = pd.crosstab(list(truth), list(predicted))
+    cells = counts.reindex(index=labels, columns=labels, fill_value=0).to_numpy()
+    names, plain = [_legible(label) for label in labels], _plain(labels)
+    side = 1.3 + 0.07 * max(map(len, names)) + min(20, 0.3 * len(labels))
+    figure = Figure((side, side), layout="constrained")
+    ax = figure.subplots()
+    ax.imshow(cells, cmap="Blues", vmin=0, vmax=2 * cells.max())  # Pale enough for black text.
+    for row, column in np.argwhere(cells):
+        ax.text(column, row, cells[row, column], ha="center", va="center", fontsize=8)
+    ax.set_xticks(range(len(labels)), names, **_SLANTED, **plain)
+    ax.set_yticks(range(len(labels)), names, **plain)
+    ax.set(xlabel="predicted label", ylabel="true label")
+    return figure
+
+
+def _places(tree: Tree) -> list[tuple[float, int]]:
+    """Each node's x and y. Words stand in a row, and a parent over the middle of its children."""
     places: list[tuple[float, int]] = []
     words = iter(range(len(tree.words)))
     for node in tree.nodes:
-        below = [places[child] for child in node.children]
-        if below:
+        if below := [places[child] for child in node.children]:
             places.append(((below[0][0] + below[-1][0]) / 2, 1 + max(y for _, y in below)))
         else:
             places.append((next(words), 0))
-    width, height, colours = len(tree.words), places[-1][1], _colours(labels)
-    plain: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 8}
-    for node, (x, y), answer in zip(tree.nodes, places, predicted, strict=True):
-        for child in node.children:
-            ax.plot([x, places[child][0]], [y, places[child][1]], color="0.7", linewidth=1)
-        wrong = node.label not in (None, labels[answer])
-        box = {
-            "boxstyle": "round",
-            "facecolor": colours[answer],
-            "linewidth": 1.6 if wrong else 0.4,
-        }
-        text = f"{labels[answer]} ({node.label})" if wrong else labels[answer]
-        ax.text(x, y, text, ha="center", va="center", bbox=box, **plain)
-    ax.set_xticks(
-        range(width), tree.words, rotation=40, ha="right", rotation_mode="anchor", **plain
-    )
-    ax.set(xlim=(-0.7, width - 0.3), ylim=(-0.5, height + 0.5), yticks=[], frame_on=False)
-    ax.tick_params(length=0)
-    ax.grid(False)
+    return places
 
 
 def _colours(labels: Sequence[str]) -> np.ndarray:
@@ -61,3 +112,38 @@ def _colours(labels: Sequence[str]) -> np.ndarray:
     except ValueError:
         return colormaps["Set3"](np.arange(len(labels)) % 12)
     return colormaps["RdBu"](0.2 + 0.6 * ranks / (len(labels) - 1))
+
+
+def _plain(texts: Iterable[str]) -> dict[str, Any]:
+    """Options that draw these texts as they are written, in fonts that have their characters."""
+    fonts = {character: _font_with(character) for character in sorted(set("".join(texts)))}
+    if lacking := [character for character, font in fonts.items() if font is None]:
+        warnings.warn(
+            f"no installed font has {''.join(lacking[:10])!r}, so the picture shows code points. "
+            "Install one, such as Noto Sans CJK for Chinese, and restart Python",
+            stacklevel=2,
+        )
+    families = list(dict.fromkeys([_FONT, *filter(None, fonts.values())]))
+    return {"parse_math": False, "usetex": False, "fontsize": 8, "fontfamily": families}
+
+
+def _legible(text: str, most: int = 30) -> str:
+    """At most so many characters, with code points where a font would draw empty boxes."""
+    text = "".join(c if _font_with(c) else f"<{ord(c):04X}>" for c in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+@cache
+def _font_with(character: str) -> str | None:
+    for path in _font_files():
+        with suppress(RuntimeError, OSError):  # A font of bitmaps, say, which cannot be scaled.
+            if (font := font_manager.get_font(path)).get_char_index(ord(character)):
+                if font.family_name not in font_manager.get_font_names():  # It is newly installed.
+                    font_manager.fontManager.addfont(path)
+                return font.family_name
+    return None
+
+
+@cache
+def _font_files() -> list[str]:
+    return [font_manager.findfont(_FONT), *sorted(font_manager.findSystemFonts())]

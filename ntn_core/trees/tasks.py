@@ -82,9 +82,16 @@ def _seconds(settings: Settings, size: int) -> float:
 _METRICS = (
     *(f"{split}{name}" for split in ("", "valid_") for name in sentiment.ACCURACIES),
     *(f"{name}{kind}" for kind in ("", "_count") for name in sentiment.SUBSETS),
-    "valid", "parameters", "word_parameters",
-)  # fmt: skip
+    "valid",
+    "parameters",
+    "word_parameters",
+)
 SENTIMENT = Task(
-    "sentiment", 1, _sentiment, _seconds, settings=Settings, metrics=_METRICS,
+    "sentiment",
+    1,
+    _sentiment,
+    _seconds,
+    settings=Settings,
+    metrics=_METRICS,
     training=Training(_fit, lambda path, settings: load(path, own_layer(settings.model))),
-)  # fmt: skip
+)

@@ -86,7 +86,7 @@ def test_a_picture_shows_words_as_text_and_marks_mistakes(opinions):
     (ax,) = (figure := opinions.plot(r"(bad (neutral $\x$) (bad tasty))")).axes
     figure.draw_without_rendering()
     assert [label.get_text() for label in ax.get_xticklabels()] == [r"$\x$", "tasty"]
-    assert "good (bad)" in [text.get_text() for text in ax.texts]
+    assert "good\n(bad)" in [text.get_text() for text in ax.texts]
 
 
 @pytest.mark.parametrize(
