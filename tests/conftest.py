@@ -76,7 +76,7 @@ def run_cells(shell):
         for cell in nbformat.read(folder / f"{name}.ipynb", 4).cells:
             tags = cell.metadata.get("tags", [])
             if cell.cell_type == "code" and (widgets or "skip-execution" not in tags):
-                (outcome := shell.run_cell(cell.source)).raise_error()
+                (outcome := shell.run_cell(cell.source, store_history=True)).raise_error()
                 if "parameters" in tags:
                     shell.push(parameters)
                 if "skip-execution" in tags:

@@ -3,9 +3,10 @@
 from ntn_core.lab import widgets
 from ntn_core.lab.cells import Best
 from ntn_core.lab.claims import Claim
+from ntn_core.lab.columns import Column, view
 from ntn_core.lab.estimates import Estimate
 from ntn_core.lab.results import authors_logic, curves, published, recorded
-from ntn_core.lab.shell import say, source
+from ntn_core.lab.shell import answer, say, source
 from ntn_core.lab.study import Study
 from ntn_core.lab.style import (
     COLUMN,
@@ -23,7 +24,7 @@ from ntn_core.lab.style import (
     spread,
     use_style,
 )
-from ntn_core.lab.summary import beside_paper, best_on_validation, best_runs, over_seeds, view
+from ntn_core.lab.summary import beside_paper, best_on_validation, best_runs, over_seeds
 
 __all__ = [
     "COLUMN",
@@ -32,9 +33,11 @@ __all__ = [
     "PAPER",
     "Best",
     "Claim",
+    "Column",
     "Estimate",
     "Study",
     "against_paper",
+    "answer",
     "authors_logic",
     "beside_paper",
     "best_on_validation",

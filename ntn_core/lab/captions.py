@@ -8,7 +8,7 @@ from ntn_core.runs import Run, duration
 
 def origin(profile: str, data: Sequence[str], overrides: Mapping[str, Any], protocol: bool) -> str:
     """The profile, the data and each override. `protocol` is whether the runs are the full ones."""
-    text = f"{profile.capitalize()} profile, on {listed(data) if data else 'no data'}"
+    text = f"{profile.capitalize()} profile" + (f", on {listed(data)}" if data else "")
     if overrides:
         text += "; " + ", ".join(f"{name}={spelt(value)}" for name, value in overrides.items())
     return f"{text}." if protocol else f"{text} (not the full protocol)."

@@ -1,10 +1,11 @@
 """What a table of text says: which columns hold numbers, which are best, and which never vary."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import pandas as pd
+
+from ntn_core.lab.columns import Columns
 
 _NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?"
 _CELL = re.compile(rf"^(–|{_NUMBER})(?: ± ({_NUMBER}))?(?: \[({_NUMBER})\])?$")
@@ -15,20 +16,20 @@ class Best:
     """Which cells of a table to put in bold: the best of a column, as they are shown.
 
     Args:
-        highest, lowest: The headings of columns in which such a value is the best.
+        highest, lowest: The columns, or their headings, in which such a value is the best.
         within: The heading of a column whose groups of rows each have their own best.
         across: Instead, each row has one best among all those columns.
     """
 
-    highest: Sequence[str] = ()
+    highest: Columns = ()
     _: KW_ONLY
-    lowest: Sequence[str] = ()
+    lowest: Columns = ()
     within: str | None = None
     across: bool = False
 
     def cells(self, view: pd.DataFrame) -> pd.DataFrame:
         """True for each best cell that has a worse rival."""
-        signs = dict.fromkeys(self.highest, 1) | dict.fromkeys(self.lowest, -1)
+        signs = dict.fromkeys(map(str, self.highest), 1) | dict.fromkeys(map(str, self.lowest), -1)
         merit = pd.DataFrame({name: sign * _values(view[name]) for name, sign in signs.items()})
         if self.across:
             best = merit.eq(merit.max(axis=1), axis=0) & merit.gt(merit.min(axis=1), axis=0)

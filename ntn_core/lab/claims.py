@@ -8,22 +8,19 @@ from dataclasses import KW_ONLY, dataclass, replace
 import pandas as pd
 
 from ntn_core.lab.estimates import UNKNOWN, Estimate
-from ntn_core.lab.outputs import Table
 from ntn_core.lab.results import MISSING
-from ntn_core.lab.summary import view
 
 __all__ = ["RULE", "UNKNOWN", "Claim", "Differences", "Estimate", "table"]
 
 HOLDS, TIE, FAILS, OPEN = "holds", "tie", "does not hold", "inconclusive"
-HEADINGS = {"Source": "source", "Claim": "claim", "Verdict": "verdict"}
-HEADINGS |= {"Ours": "our_evidence", "The paper's": "paper_evidence"}
 RULE = (
     "A claim makes one or more comparisons, and each gets a 95% interval from our runs. It is "
-    "clear if that lies wholly on the claim's side, and reversed if wholly on the other. If it "
-    "spans both but stays within 0.01 MRR, 1 point of accuracy or 10% of a time, it is a tie. "
-    "A claim holds if all are clear, or a majority where it says 'most', and is a tie if it would "
-    "hold but for ties. It does not hold if reversals put that out of reach. Otherwise, or while "
-    "its runs are incomplete, it is inconclusive."
+    "clear if that lies wholly on the claim's side. Otherwise it is a tie if the interval stays "
+    "within 0.01 MRR, 1 point of accuracy or 10% of a time, and reversed if it lies wholly on the "
+    "other side and the gap itself is past that margin. A claim holds if all are clear, or a "
+    "majority where it says 'most', and is a tie if it would hold but for ties. It does not hold "
+    "if reversals put that out of reach. Otherwise, or while its runs are incomplete, it is "
+    "inconclusive."
 )
 Differences = Mapping[str, Estimate]
 _MARGINS = {"MRR": 0.01, "MRR or hit rate": 0.01, "points": 1.0}  # By unit; see also "times".
@@ -45,7 +42,7 @@ class Claim:
     measure: str = "The difference"  # What the values are, to begin a sentence.
     evidence: str | None = None  # In place of the sentence that the values give.
     as_coded: Differences | None = None  # The values with the authors' code for their equations.
-    link: str = ""  # To the notebook and heading that show it.
+    link: str = ""  # The name of the saved table or figure that shows it, or any address.
 
     @property
     def verdict(self) -> str:
@@ -63,10 +60,14 @@ class Claim:
         counts: Counter[str] = Counter()
         for value in self.ours.values():
             excess, half_width = value.mean - self.beyond, value.half_width
-            if abs(excess) > half_width:
-                counts[HOLDS if excess > 0 else FAILS] += 1
+            if excess > half_width:
+                counts[HOLDS] += 1
+            elif abs(excess) + half_width <= margin:
+                counts[TIE] += 1
+            elif -excess > half_width and -excess > margin:
+                counts[FAILS] += 1
             else:
-                counts[TIE if abs(excess) + half_width <= margin else OPEN] += 1
+                counts[OPEN] += 1
         return counts
 
     def sentence(self) -> str:
@@ -109,8 +110,8 @@ class Claim:
         return f"{value:z.{digits}f}".replace("-", "−")
 
 
-def table(claims: Sequence[Claim], profile: str) -> Table:
-    """Only the paper's protocol can settle a claim; other profiles just show their evidence."""
+def table(claims: Sequence[Claim], settled: bool) -> pd.DataFrame:
+    """Claims that are not `settled`, by the full protocol, just show their evidence."""
     rows = []
     for claim in claims:
         row = {
@@ -118,14 +119,13 @@ def table(claims: Sequence[Claim], profile: str) -> Table:
             "claim": claim.words,
             "paper_evidence": claim.span(claim.paper),
             "our_evidence": claim.sentence(),
-            "verdict": claim.verdict if profile == "paper" else OPEN,
+            "verdict": claim.verdict if settled else OPEN,
             "as_coded_evidence": "",
             "as_coded_verdict": "",
             "link": claim.link,
         }
-        if claim.as_coded is not None and profile == "paper":
+        if claim.as_coded is not None and settled:
             coded = replace(claim, ours=claim.as_coded)
             row |= {"as_coded_evidence": coded.sentence(), "as_coded_verdict": coded.verdict}
         rows.append(row)
-    data = pd.DataFrame(rows)
-    return Table("claims", f"Claims and verdicts. {RULE}", data, view(data, HEADINGS))
+    return pd.DataFrame(rows)

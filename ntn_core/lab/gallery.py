@@ -6,8 +6,7 @@ from pathlib import Path
 
 import nbformat
 
-from ntn_core.lab.outputs import beside_notebooks
-
+_SAVED = r"<(table|figure) (?!claims_)(\w+)>(.*)"  # The overview has all the claims.
 _FORMATS = {
     "table": {"CSV": "csv", "Markdown": "md", "LaTeX": "tex"},
     "figure": {"CSV": "csv", "PNG": "png", "PDF": "pdf"},
@@ -25,10 +24,10 @@ def gallery(notebooks: Iterable[Path]) -> str:
         title = cells[0].source.splitlines()[0].lstrip("# ")
         parts += [f"## {title}", f"See [{path.name}](../notebooks/{path.name})."]
         for data in (out.get("data", {}) for cell in cells for out in cell.get("outputs", [])):
-            if match := re.fullmatch(r"<(table|figure) (\w+)>", data.get("text/plain", "")):
-                kind, name = match.groups()
+            if match := re.fullmatch(_SAVED, data.get("text/plain", "")):
+                kind, name, title = match.groups()
                 files = [f"[{form}]({name}.{suffix})" for form, suffix in _FORMATS[kind].items()]
-                parts += [f"### {name}", beside_notebooks(data["text/markdown"].strip())]
+                parts += [f"### {title or name}", data["text/markdown"].strip()]
                 parts += [f"![{name}]({name}.png)"] * (kind == "figure")
                 parts += [", ".join(files)]
     return "\n\n".join(parts) + "\n"

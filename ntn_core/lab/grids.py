@@ -2,13 +2,16 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ntn_core.checks import one_of
 from ntn_core.common.choices import ModelChoice
+from ntn_core.lab import shell
 from ntn_core.runs import Run, Source, Task
+from ntn_core.runs.provenance import fingerprint
 
 Rows: TypeAlias = Sequence[tuple[str, Any]]  # Each row's label and settings.
 Axis: TypeAlias = Iterable[Any] | Callable[[str], Iterable[Any]]  # Or a function of the label.
@@ -41,15 +44,12 @@ def _relabelled(label: str, fixed: Mapping[str, Any]) -> str:
     return re.sub(r"\b(\w+)( ?= ?)(\d+)", lambda m: f"{m[1]}{m[2]}{fixed.get(m[1], m[3])}", label)
 
 
-def choose(
-    presets: Mapping[str, Any], models: Sequence[ModelChoice], template: Any = None
-) -> dict[str, Any]:
+def choose(presets: Mapping[str, Any], models: Sequence[ModelChoice]) -> dict[str, Any]:
     """The rows that `models` names. Layers of your own, if given alone, join all the presets.
 
-    They take the settings of `template`, by default those of the diagonal model's row.
+    They take the settings of the diagonal model's row.
     """
-    if template is None:
-        template = min(presets.values(), key=lambda settings: settings.model != "diag")
+    template = min(presets.values(), key=lambda settings: settings.model != "diag")
     rows = {} if any(isinstance(model, str) for model in models) else dict(presets)
     for model in models:
         if isinstance(model, str):
@@ -58,8 +58,25 @@ def choose(
         elif model.__name__ in presets or model.__name__ in rows:
             raise ValueError(f"models: there is already a row named {model.__name__}")
         else:
-            rows[model.__name__] = replace(template, model=model, m=None)
+            rows[model.__name__] = replace(template, model=_latest(model), m=None)
     return rows
+
+
+def _latest(layer: type) -> Any:
+    """The class as it is now defined, since a notebook's cell may have defined it again."""
+    found = getattr(sys.modules.get(layer.__module__), layer.__qualname__, None)
+    return found if isinstance(found, type) else layer
+
+
+@shell.briefly()
+def check_layers(runs: Iterable[Run]) -> None:
+    """Refuse runs that were planned with an earlier definition of a user's class."""
+    for layer, planned in {pair for run in runs for pair in run.layers.items()}:
+        if fingerprint(_latest(layer)) != planned:
+            raise ValueError(
+                f"{layer.__name__} has changed since these runs were planned. "
+                "Run the cells from the grid's rows down."
+            )
 
 
 def _names(name: str, label: str, settings: Any) -> bool:

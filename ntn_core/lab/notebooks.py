@@ -18,8 +18,9 @@ from nbclient.exceptions import DeadKernelError
 
 from ntn_core.checks import one_of
 from ntn_core.files import FIGURES, NOTEBOOKS, replacing, write_text
+from ntn_core.lab import protocol
 from ntn_core.lab.gallery import gallery
-from ntn_core.lab.study import SWEEP
+from ntn_core.lab.runner import SWEEP
 
 EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's runs, and its tasks.
     "statistics": ("02 03", "graph_statistics logic_statistics"),
@@ -71,9 +72,15 @@ def execute(source: Path, target: Path, cwd: Path | None = None, **parameters: A
     with _own_kernel():
         try:
             notebook = papermill.execute_notebook(
-                _literal(source), None, parameters, kernel_name="python3", cwd=cwd,
-                progress_bar=False, stderr_file=sys.stderr, start_timeout=300,
-            )  # fmt: skip
+                _literal(source),
+                None,
+                parameters,
+                kernel_name="python3",
+                cwd=cwd,
+                progress_bar=False,
+                stderr_file=sys.stderr,
+                start_timeout=300,
+            )
         except papermill.PapermillExecutionError as error:
             if error.ename == "KeyboardInterrupt":
                 raise KeyboardInterrupt from None
@@ -116,11 +123,13 @@ def sweep(experiments: Sequence[str], out: Path, **parameters: Any) -> None:
 
 
 def publish(only: Sequence[str] = ()) -> None:
-    """Render `notebooks/` in place, and `figures/`, from the committed records."""
+    """Render `notebooks/` in place, and `figures/`, from the records, and note the protocol."""
     for path in select(only):
         print(path.stem, file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            execute(path, path, cwd=Path(folder))
+            with patch.dict(os.environ, {protocol.DEFINING: "1"}):
+                execute(path, path, cwd=Path(folder))
+            protocol.note(path, Path(folder, "build/paper"))
             for made in Path(folder).glob("build/paper/figures/*"):
                 with replacing(FIGURES / made.name) as temporary:
                     shutil.copyfile(made, temporary)

@@ -38,11 +38,6 @@ def markdown_table(table: pd.DataFrame, bold: pd.DataFrame | None = None) -> str
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def beside_notebooks(markdown: str) -> str:
-    """Markdown from a notebook, with its links to the others as they lead from `figures/`."""
-    return re.sub(r"\]\((?=\w+\.ipynb)", "](../notebooks/", markdown)
-
-
 def png(figure: matplotlib.figure.Figure) -> bytes:
     """A light picture, for the screen."""
     dpi = min(_SCREEN_DPI, _SCREEN_PIXELS / figure.get_figwidth())
@@ -75,7 +70,7 @@ def csv(data: pd.DataFrame) -> str:
 
 def _numbers(data: pd.DataFrame, profile: str, notice: str) -> str:
     """An output's CSV file. "custom" alone would not tell two files apart, so they say more."""
-    data = data.drop(columns="key", errors="ignore").assign(profile=profile)
+    data = data.drop(columns=["key", "plan"], errors="ignore").assign(profile=profile)
     return csv(data.assign(made_with=notice) if profile == "custom" else data)
 
 
@@ -89,6 +84,8 @@ class Table:
     view: pd.DataFrame
     markdown: str | None = None  # In place of the view's.
     best: cells.Best | None = None
+    title: str = ""
+    readable = "md"
 
     def save(self, folder: Path | None, profile: str, notice: str = "") -> list[dict[str, Any]]:
         """Write the files, unless `folder` is None, and return what a notebook should display."""
@@ -106,9 +103,11 @@ class Table:
         unnumbered = re.sub(r"^Table \d+\. ", "", self.caption)  # LaTeX gives it a number.
         caption = _sentences(notice, unnumbered, shared, bolded)
         write_text(folder / f"{self.name}.csv", _numbers(self.data, profile, notice))
-        write_text(folder / f"{self.name}.md", beside_notebooks(markdown))
-        write_text(folder / f"{self.name}.tex", latex.table(self.name, caption, view, bold, groups))
-        return [{"text/markdown": markdown, "text/plain": f"<table {self.name}>"}]
+        if not self.name.startswith("claims_"):  # The overview saves those together.
+            write_text(folder / f"{self.name}.md", markdown)
+            tex = latex.table(self.name, caption, view, bold, groups)
+            write_text(folder / f"{self.name}.tex", tex)
+        return [{"text/markdown": markdown, "text/plain": f"<table {self.name}>{self.title}"}]
 
 
 @dataclass(frozen=True)
@@ -119,6 +118,8 @@ class Figure:
     caption: str
     data: pd.DataFrame
     figure: matplotlib.figure.Figure
+    title: str = ""
+    readable = "png"
 
     def save(self, folder: Path | None, profile: str, notice: str = "") -> list[dict[str, Any]]:
         """Write the files, unless `folder` is None, and return what a notebook should display."""
@@ -132,7 +133,7 @@ class Figure:
         # nbval ignores pictures, so the text form carries a hash of the numbers drawn.
         digest = hashlib.sha256(numbers.encode()).hexdigest()[:12]
         caption = markdown_text(_sentences(notice, self.caption))
-        name = "<unsaved figure>" if folder is None else f"<figure {self.name}>"
+        name = "<unsaved figure>" if folder is None else f"<figure {self.name}>{self.title}"
         return [
             {"text/markdown": caption, "text/plain": name},
             {"image/png": base64.b64encode(picture).decode(), "text/plain": f"<numbers {digest}>"},

@@ -1,6 +1,5 @@
 """Notebook parameters. papermill passes many as strings, and only warns of a misspelt one."""
 
-import ast
 import dataclasses
 import os
 import pkgutil
@@ -8,16 +7,85 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
 from ntn_core.checks import number, one_of, whole
 from ntn_core.common.choices import ModelChoice, check_choice
-from ntn_core.lab import shell
+from ntn_core.lab import shell, style
+from ntn_core.lab.captions import spelt
 
 PROFILES = ("quick", "paper")
 AXES = {"weight_decays": "weight_decay", "seeds": "seed"}  # Parameters that list a field's values.
+
+
+class Parameters:
+    """The part of a `Study` that holds the notebook's parameters, checked."""
+
+    @shell.briefly()
+    def __init__(self, profile: str, adjusts: Sequence[type], **given: Any) -> None:
+        given = {"profile": profile, **given}
+        for name in shell.assigned(r"\A# Parameters\n"):  # The cell that papermill injects.
+            one_of("parameter", name, given)
+        self._given = {name: parse(name, value) for name, value in given.items()}
+        own = shell.variables()
+        self._watched = [name for name in given if name in own and own[name] is given[name]]
+        chosen = {name: value for name, value in self._given.items() if value is not None}
+
+        self.profile: str = chosen["profile"]
+        self.out: Path = chosen.get("out", Path("build", self.profile))
+        self.retrain: bool = chosen.get("retrain", False)
+        self.train: bool = self.profile == "quick" or self.retrain or chosen.get("train", False)
+        self._adjusts, self._fixed = adjusts, _fixed_settings(chosen, adjusts)
+        self.overrides = {k: v for k, v in chosen.items() if k in ("models", *AXES)} | self._fixed
+        shell.shorten_interrupts()
+
+    @classmethod
+    def from_parameters(cls, *adjusts: type) -> Self:
+        """The study of a notebook's parameters cell, which is the one that sets `profile`.
+
+        Its overrides apply to the settings classes `adjusts`. This also calls `use_style`.
+        """
+        names, own = shell.assigned(r"\A(?!# Parameters\n)(?s:.*)^profile *="), shell.variables()
+        if not names:
+            raise ValueError("run the notebook's parameters cell first; it sets `profile`")
+        style.use_style()
+        return cls(adjusts=adjusts, **{name: own[name] for name in names if name in _READERS})
+
+    def __repr__(self) -> str:
+        mode = "training the runs that have no record" if self.train else "reading records"
+        folder = self.where(self.out)
+        return f"{self.profile.capitalize()} profile, {mode}. Files go into the folder {folder}."
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields that `dimension`, `epochs` and `settings` overrule, to pass to a `fit`."""
+        self._check_parameters()
+        return dict(self._fixed)
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """The checked values of those of these parameters that are not None."""
+        self._check_parameters()
+        return {name: self._given[name] for name in names if self._given.get(name) is not None}
+
+    @staticmethod
+    def where(path: Path) -> str:
+        """A path in words. JupyterLab runs a notebook in its own folder, papermill in yours."""
+        start = "" if path.is_absolute() else ", under the folder where this notebook runs"
+        return f"{path.as_posix()}{start}"
+
+    @shell.briefly()
+    def _check_parameters(self) -> None:
+        """Refuse to go on if the notebook's parameters are no longer those of this study."""
+        own = shell.variables()
+        for name in self._watched:
+            then, now = self._given[name], parse(name, own.get(name, self._given[name]))
+            if now != then:
+                raise ValueError(
+                    f"{name} is now {spelt(now)}, but the study was made with {spelt(then)}. "
+                    "Run the cells from `study = ...` down."
+                )
 
 
 def parse(name: str, value: Any) -> Any:
@@ -26,16 +94,7 @@ def parse(name: str, value: Any) -> Any:
     return None if value is None and name != "profile" else reader(name, value)
 
 
-def check_injected(known: Collection[str]) -> None:
-    """Refuse a parameter that papermill injected but this notebook does not have."""
-    for cell in shell.variables().get("In", []):
-        if cell.startswith("# Parameters\n"):
-            for statement in ast.parse(cell).body:
-                for target in getattr(statement, "targets", []):
-                    one_of("parameter", ast.unparse(target), known)
-
-
-def fixed_settings(chosen: Mapping[str, Any], kinds: Sequence[type]) -> dict[str, Any]:
+def _fixed_settings(chosen: Mapping[str, Any], kinds: Sequence[type]) -> dict[str, Any]:
     """The fields that the parameters overrule. Each must belong to one of the settings' `kinds`."""
     fixed = {name: chosen[name] for name in ("dimension", "epochs") if name in chosen}
     fields = list(dict.fromkeys(f.name for kind in kinds for f in dataclasses.fields(kind)))
@@ -70,6 +129,12 @@ def _text(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value):
         raise ValueError(f"{name} must be text, not {value!r}")
     return str(value)
+
+
+def _folder(name: str, value: Any) -> Path:
+    if (path := Path(_text(name, value)).expanduser()).is_file():
+        raise ValueError(f"{name} must be a folder, but {path} is a file")
+    return path
 
 
 def _name(name: str, value: Any) -> str:
@@ -122,7 +187,7 @@ def _several(item: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any,
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     "profile": lambda name, value: one_of(name, value, PROFILES),
-    "out": lambda name, value: Path(_text(name, value)).expanduser(),
+    "out": _folder,
     "train": _flag,
     "retrain": _flag,
     "scheduler": _text,

@@ -1,7 +1,9 @@
 """The IPython session around a notebook: showing text, reading its variables, and short errors."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -12,10 +14,6 @@ from matplotlib.figure import Figure
 from ntn_core.lab.outputs import markdown_table, png
 
 _INTERRUPTED = "Interrupted. Finished runs are kept: run the cell again to resume."
-
-
-class StaleError(ValueError):
-    """The parameters have changed since the results were made."""
 
 
 def say(content: str | pd.DataFrame | Figure) -> None:
@@ -29,6 +27,14 @@ def say(content: str | pd.DataFrame | Figure) -> None:
     display(Markdown(content))
 
 
+def answer(text: str, picture: str) -> None:
+    """Display the answer to a notebook's question, and hand it to the overview as a finding.
+
+    `picture` names the saved figure that the overview shows with it.
+    """
+    display({"text/markdown": text, "text/plain": f"<answer {picture}>"}, raw=True)
+
+
 def source(function: Callable[..., Any]) -> Code:
     """A function's code, to display."""
     return Code(inspect.getsource(function), language="python")
@@ -40,13 +46,26 @@ def variables() -> dict[str, Any]:
     return {} if shell is None else shell.user_ns
 
 
-def shorten_errors() -> None:
-    """Report an interrupt, or stale results, in one line. Either still stops "Run All"."""
+def assigned(pattern: str) -> list[str]:
+    """The names assigned to by the cells run so far in which this pattern is found."""
+    cells = (cell for cell in variables().get("In", []) if re.search(pattern, cell, re.M))
+    return re.findall(r"^(\w+) *=", "\n".join(cells), re.M)
 
+
+@contextmanager
+def briefly() -> Iterator[None]:
+    """Have a notebook show a `ValueError` as its message alone. It still stops "Run All"."""
+    try:
+        yield
+    except ValueError as error:
+        vars(error)["_render_traceback_"] = str(error).splitlines
+        raise
+
+
+def shorten_interrupts() -> None:
     def report(shell: Any, kind: type, error: Any, traceback: Any, **_: Any) -> None:
-        line = str(error) if isinstance(error, StaleError) else _INTERRUPTED
-        error._render_traceback_ = lambda: [line]
+        error._render_traceback_ = lambda: [_INTERRUPTED]
         shell.showtraceback((kind, error, traceback))
 
     if (shell := get_ipython()) is not None:
-        shell.set_custom_exc((KeyboardInterrupt, StaleError), report)
+        shell.set_custom_exc((KeyboardInterrupt,), report)

@@ -1,27 +1,22 @@
-"""A notebook's parameters, and the way from them to records and to saved outputs."""
+"""A notebook's study, which shows and saves its tables, figures and claims."""
 
-import dataclasses
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 
-from ntn_core.files import RUNS, write_text
-from ntn_core.lab import captions, claims, grids, models, outputs, parameters, shell
+from ntn_core.files import write_text
+from ntn_core.lab import captions, claims, outputs, protocol, shell
 from ntn_core.lab.cells import Best
-from ntn_core.lab.results import MISSING, frame
-from ntn_core.lab.summary import view
+from ntn_core.lab.columns import Column, Columns, crossed, view
+from ntn_core.lab.results import MISSING
+from ntn_core.lab.runner import Runner
 from ntn_core.lab.verdicts import verdicts
-from ntn_core.runs import Run, Source, Task, on_recorded_machine, sweep
-
-SWEEP = "NTN_SWEEP"  # Set by `ntn sweep` to the tasks that it wants trained. Nothing else is saved.
 
 
-class Study:
+class Study(Runner):
     """Turns a notebook's grids into results, and saves what the notebook makes of them.
 
     Args:
@@ -37,122 +32,14 @@ class Study:
     `frames` maps the name of each table and figure shown so far to the frame behind it.
     """
 
-    def __init__(self, profile: str = "paper", adjusts: Sequence[type] = (), **given: Any) -> None:
-        given = {"profile": profile, **given}
-        parameters.check_injected(given)
-        self._given = {name: parameters.parse(name, value) for name, value in given.items()}
-        own = shell.variables()
-        self._watched = [name for name in given if name in own and own[name] is given[name]]
-        chosen = {name: value for name, value in self._given.items() if value is not None}
-
-        self.profile: str = chosen["profile"]
-        self.out: Path = chosen.get("out", Path("build", self.profile))
-        self.retrain: bool = chosen.get("retrain", False)
-        self.train: bool = self.profile == "quick" or self.retrain or chosen.get("train", False)
-        self._fixed = parameters.fixed_settings(chosen, adjusts)
-        self.overrides = {k: v for k, v in chosen.items() if k in ("models", *parameters.AXES)}
-        self.overrides |= self._fixed
+    def __init__(self, profile: str = "paper", adjusts: Sequence[type] = (), **given: object):
+        super().__init__(profile, adjusts, **given)
         self.frames: dict[str, pd.DataFrame] = {}
-        self._adjusts = adjusts
-        self._runs: dict[str, Run] = {}  # By key: all that `results` has been asked for.
-        self._custom: set[str] = set()  # Keys that only the overrides put in a grid.
-        self._read_only: set[str] = set()
-        self._swept = os.environ.get(SWEEP, "").split()
-        shell.shorten_errors()
+        self._links: dict[str, str] = {}  # From an output's name to the file that shows it.
 
-    def __repr__(self) -> str:
-        mode = "training the runs that have no record" if self.train else "reading records"
-        return f"{self.profile.capitalize()} profile, {mode}. Files go to {self.where(self.out)}."
-
-    @property
-    def titles(self) -> dict[str, str]:
-        """Each data set of the results so far, and its name as people write it: WN18 for wn18."""
-        titles = {run.source.name: run.source.title or "" for run in self._runs.values()}
-        return {name: text if text.lower() == name else name for name, text in titles.items()}
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The fields that `dimension`, `epochs` and `settings` overrule, to pass to a `fit`."""
-        self._check_parameters()
-        return dict(self._fixed)
-
-    def given(self, *names: str) -> dict[str, Any]:
-        """The checked values of those of these parameters that are not None."""
-        self._check_parameters()
-        return {name: self._given[name] for name in names if self._given.get(name) is not None}
-
-    @staticmethod
-    def where(path: Path) -> str:
-        """A path in words. JupyterLab runs a notebook in its own folder, papermill in yours."""
-        start = "" if path.is_absolute() else ", under the folder where this notebook runs"
-        return f"{path.as_posix()}{start}"
-
-    def grid(
-        self,
-        task: Task,
-        source: Source,
-        rows: Mapping[str, Any] | Iterable[tuple[str, Any]],
-        **axes: grids.Axis,
-    ) -> list[Run]:
-        """Each row at every combination of the axes, with this study's overrides applied.
-
-        `rows` gives each label's settings. An axis is a field's list of values, as in
-        `seed=range(5)`, or a function from a row's label to such a list.
-        """
-        self._check_parameters()
-        rows = list(rows.items() if isinstance(rows, Mapping) else rows)
-        declared = grids.expand(task, source, rows, axes, {})
-        if task.settings not in self._adjusts:
-            return declared
-        if "models" in self.overrides:
-            rows = list(grids.choose(dict(rows), self.overrides["models"]).items())
-        if "weight_decays" in self.overrides:
-            axes["weight_decay"] = self.overrides["weight_decays"]
-        if "seeds" in self.overrides and "seed" in axes:  # A search keeps its single seed.
-            axes["seed"] = self.overrides["seeds"]
-        runs = grids.expand(task, source, rows, axes, self._fixed)
-        self._custom |= {run.key for run in runs} - {run.key for run in declared}
-        return runs
-
-    def results(self, runs: Sequence[Run], *, read_only: bool = False) -> pd.DataFrame:
-        """One row per run, with its settings, `status` and metrics. Trains first if it should.
-
-        `read_only` runs are the paper profile's in any profile, and only `ntn sweep` trains them.
-        """
-        self._check_parameters()
-        own = self.out / "runs"
-        committed = [] if self.profile == "quick" or self.retrain else [RUNS]
-        folders = [own, RUNS] if read_only else [*committed, own]
-        if self._swept:
-            wanted = [run for run in runs if run.task.name in self._swept]
-        else:
-            wanted = list(runs) if self.train and not read_only else []
-        if wanted:
-            sweep(wanted, own, also=committed, **self.given("workers", "scheduler"))
-        else:
-            runs = on_recorded_machine(runs, folders)
-        self._runs |= {run.key: run for run in runs}
-        if read_only:
-            self._read_only |= {run.key for run in runs}
-        return frame(runs, folders)
-
-    def model(self, row: pd.Series | pd.DataFrame | str, seed: int | None = None) -> Any:
-        """The trained model behind a row of results or of a table, or behind a record's key.
-
-        A row that averages several seeds stands for the first, unless `seed` names another.
-        Weights are not in the records, so the run is trained again and kept in `out/models`.
-        """
-        if isinstance(row, pd.DataFrame):
-            if len(row) != 1:
-                raise ValueError(f"give one row, not {len(row)}")
-            row = row.iloc[0]
-        key = row if isinstance(row, str) else row.get("key")
-        if key not in self._runs:
-            raise ValueError("that row has no key of a run in this study's results")
-        run = self._runs[key]
-        if seed is not None and hasattr(run.settings, "seed"):
-            run = dataclasses.replace(run, settings=dataclasses.replace(run.settings, seed=seed))
-        return models.trained(run, self.out / "models")
+    def comparable(self, published: pd.DataFrame) -> pd.DataFrame:
+        """Published numbers to set beside ours: all of them on the real data, and else none."""
+        return published if self.profile == "paper" else published[:0]
 
     def table(
         self,
@@ -160,10 +47,13 @@ class Study:
         data: pd.DataFrame,
         *results: pd.DataFrame,
         caption: str,
-        show: Mapping[str, str] | pd.DataFrame,
+        show: Columns | Mapping[str, str] | pd.DataFrame,
+        title: str = "",
+        brackets: str = "",
         spread: Sequence[str] = (),
         on: str | None = None,
         best: Best | None = None,
+        save: bool = True,
     ) -> None:
         """Display a table, and save it under `out/figures` as CSV, Markdown and LaTeX.
 
@@ -172,36 +62,43 @@ class Study:
             data: Its numbers.
             results: The frames of runs that it was made from.
             caption: Follows the sentence that says what made it.
-            show: Each heading's "column" or "column:format"; or a ready frame of text.
-            spread: The columns that are shown with their standard deviation.
+            show: Its columns, as `view` takes them; or a ready frame of text.
+            title: Its heading in the gallery.
+            brackets: Ends the caption if any cell has a published value in brackets.
+            spread: Columns that are shown with their standard deviation.
             on: The data in words, for a table that has some but no `results`.
             best: The cells to put in bold.
+            save: False for a table that is only for the notebook's reader.
         """
         named = data.replace({"dataset": self.titles}) if "dataset" in data else data
         shown = show if isinstance(show, pd.DataFrame) else view(named, show, spread)
         if "Status" in shown and shown.Status.isin(["ok", "complete"]).all():
             shown = shown.drop(columns="Status")
-        self._show(outputs.Table(name, caption, data, shown, best=best), results, on)
+        if brackets and any(str(cell).endswith("]") for cell in shown.to_numpy().flat):
+            caption += f" {brackets}"
+        self._show(outputs.Table(name, caption, data, shown, None, best, title), results, on, save)
+
+    def search_table(
+        self, name: str, search: pd.DataFrame, rows: Columns, across: Columns, *, caption: str
+    ) -> None:
+        """Display each run's `valid`, with a column for each setting tried and the best in bold."""
+        shown = crossed(search, rows, across, Column("valid", format=".1f"))
+        best = Best(list(shown.columns[len(rows) :]), across=True)
+        tries = search[["key", *(Column.of(c).name for c in (*rows, *across)), "valid", "status"]]
+        self.table(name, tries, search, caption=caption, show=shown, best=best, save=False)
 
     def figure(
-        self, name: str, figure: Figure, data: pd.DataFrame, *results: pd.DataFrame, caption: str
+        self,
+        name: str,
+        figure: Figure,
+        data: pd.DataFrame,
+        *results: pd.DataFrame,
+        caption: str,
+        title: str = "",
+        save: bool = True,
     ) -> None:
         """Display a figure, and save it as PNG and PDF with its `data` as CSV. See `table`."""
-        self._show(outputs.Figure(name, caption, data, figure), results)
-
-    def claims(self, topic: str, judged: Sequence[claims.Claim], *results: pd.DataFrame) -> None:
-        """Display the verdicts. Without overrides, also save them for the overview."""
-        settled = self.profile == "paper" and set(self.overrides) <= {"models"}
-        table = claims.table(judged, "paper" if settled else "custom")
-        caption = "The claims of this notebook."
-        if not settled:
-            caption += " Only the full protocol settles a claim; this shows the evidence alone."
-        output = verdicts(f"claims_{topic}", caption, table.data)
-        self._show(output, results, save=not self.overrides)
-
-    def all_claims(self, gathered: pd.DataFrame, caption: str, on: str) -> None:
-        """Display and save the rows that `claims` saved, by their column `topic`. See `table`."""
-        self._show(verdicts("claims", caption, gathered), (), on)
+        self._show(outputs.Figure(name, caption, data, figure, title), results, None, save)
 
     def picture(self, figure: Figure, caption: str = "") -> None:
         """Display a figure that is not made from records, and so is not saved."""
@@ -209,20 +106,40 @@ class Study:
             shell.say(outputs.markdown_text(caption))
         shell.say(figure)
 
-    def notice(self, *results: pd.DataFrame, on: str | None = None) -> str:
-        """What made these results and which of them are missing, as a caption begins."""
-        runs = self._runs_of(results)
-        data = list(dict.fromkeys(run.source.title or run.source.name for run in runs))
-        if on is not None:
-            data = [on]
-        if self._borrowed(runs):
-            text = captions.origin("paper", data, {}, protocol=True)
-        else:
-            protocol = not data or self._label(runs) == "paper"
-            text = captions.origin(self.profile, data, self.overrides, protocol)
+    def claims(self, topic: str, judged: Sequence[claims.Claim], *results: pd.DataFrame) -> None:
+        """Display the verdicts. Unless the runs are custom, also save them for the overview."""
+        name = f"claims_{topic}"
+        own = {run.key for run in self._runs_of(results) if run.layers}
+        settled = self._label(name, [part[~part.key.isin(own)] for part in results]) == "paper"
+        linked = [replace(claim, link=self._links.get(claim.link, claim.link)) for claim in judged]
+        caption = "The claims of this notebook."
+        if not settled:
+            caption += " Only the full protocol settles a claim; this shows the evidence alone."
+        output = verdicts(name, caption, claims.table(linked, settled))
+        self._show(output, results, save=self._label(name, results) != "custom")
+
+    def all_claims(self, gathered: pd.DataFrame, caption: str, on: str) -> None:
+        """Display and save the rows that `claims` saved, by their column `topic`. See `table`."""
+        self._show(verdicts("claims", caption, gathered), (), on)
+
+    def notice(self, *results: pd.DataFrame, on: str | None = None, name: str = "") -> str:
+        """What made these results and which are missing, as the caption of `name` begins."""
+        runs, borrowed = self._runs_of(results), self._borrowed(results)
+        data = [on] if on else list(dict.fromkeys(r.source.title or r.source.name for r in runs))
+        full = not data or self._label(name, results) == "paper"
+        profile = "paper" if borrowed else self.profile
+        text = captions.origin(profile, data, {} if full else self.overrides, full)
         if missing := self._runs_of([part[part.status == MISSING] for part in results]):
-            text += " " + captions.shortfall(missing, len(runs), not self._borrowed(runs))
+            text += " " + captions.shortfall(missing, len(runs), not borrowed)
         return text
+
+    def _label(self, name: str, results: Sequence[pd.DataFrame]) -> str:
+        """What the `profile` column of a CSV file says."""
+        if not results:
+            return self.profile
+        if self.profile == "paper" or self._borrowed(results):
+            return "paper" if protocol.followed(name, results) else "custom"
+        return "custom" if self.overrides else "quick"
 
     def _show(
         self,
@@ -231,46 +148,18 @@ class Study:
         on: str | None = None,
         save: bool = True,
     ) -> None:
-        notice, runs = self.notice(*results, on=on), self._runs_of(results)
+        name = output.name
+        notice = self.notice(*results, on=on, name=name)
         self._runs_of([output.data])  # It may have been derived in an earlier cell.
-        self.frames[output.name] = output.data
+        self.frames[name] = output.data
+        self._links[name] = f"../figures/{name}.{output.readable}" if save else ""
         if any((part.status == MISSING).all() for part in results):
-            text = f"{notice} Until then there is no {output.name} to show, and nothing is saved."
+            text = f"{notice} Until then there is no {name} to show, and nothing is saved."
             shell.say(outputs.markdown_text(text))
             return
-        if self._swept or (self._borrowed(runs) and self.profile != "paper"):
-            save = False
-        folder = self.out / "figures" if save else None
-        display(*output.save(folder, self._label(runs), notice), raw=True)
-        if save and results:
+        writes = not self._swept and (self.profile == "paper" or not self._borrowed(results))
+        folder = self.out / "figures" if writes and save else None
+        display(*output.save(folder, self._label(name, results), notice), raw=True)
+        if writes and results:
             every = pd.concat([part.drop(columns="details") for part in results])
-            write_text(self.out / f"results/{output.name}.csv", outputs.csv(every))
-
-    def _label(self, runs: Sequence[Run]) -> str:
-        """What the `profile` column of a CSV file says."""
-        if self._borrowed(runs):
-            return "paper"
-        return "custom" if any(run.key in self._custom for run in runs) else self.profile
-
-    def _borrowed(self, runs: Sequence[Run]) -> bool:
-        return bool(runs) and all(run.key in self._read_only for run in runs)
-
-    def _runs_of(self, frames: Iterable[pd.DataFrame]) -> list[Run]:
-        self._check_parameters()
-        keys = dict.fromkeys(key for part in frames if "key" in part for key in part.key.dropna())
-        if not keys.keys() <= self._runs.keys():
-            raise shell.StaleError(
-                "These results come from an earlier Study. Run the cells from the grid down."
-            )
-        return [self._runs[key] for key in keys]
-
-    def _check_parameters(self) -> None:
-        """Refuse to go on if the notebook's parameters are no longer those of this study."""
-        own = shell.variables()
-        for name in self._watched:
-            then, now = self._given[name], parameters.parse(name, own.get(name, self._given[name]))
-            if now != then:
-                raise shell.StaleError(
-                    f"{name} is now {captions.spelt(now)}, but the study was made with "
-                    f"{captions.spelt(then)}. Run the cells from `study = ...` down."
-                )
+            write_text(self.out / f"results/{name}.csv", outputs.csv(every))

@@ -114,19 +114,22 @@ def spread(ax: Any, data: pd.DataFrame, x: str, y: str, colours: Mapping[str, An
 
 def legend(
     figure: matplotlib.figure.Figure,
-    colours: Mapping[str, Any],
+    colours: Mapping[str, Any] | None = None,
     *,
     theirs: str | None = None,
     names: Sequence[str] | None = None,
 ) -> None:
-    """One key to the models, under all the panels.
+    """One key under all the panels: to the models, or else to what the first panel labels.
 
     `theirs` adds an entry for lines drawn in the style `PAPER`. `names` replaces the labels.
     """
-    lines = [
-        Line2D([], [], color=c, marker=marker(model), mew=0, label=name)
-        for (model, c), name in zip(colours.items(), names or colours, strict=True)
-    ]
+    if colours is None:
+        lines = figure.axes[0].get_legend_handles_labels()[0]
+    else:
+        lines = [
+            Line2D([], [], color=c, marker=marker(model), mew=0, label=name)
+            for (model, c), name in zip(colours.items(), names or colours, strict=True)
+        ]
     if theirs:
         lines.append(Line2D([], [], color="0.15", label=theirs, **PAPER))
     longest = max((len(str(line.get_label())) for line in lines), default=1)
@@ -145,6 +148,7 @@ def against_paper(ax: Any, rows: pd.DataFrame, measure: str) -> None:
         ax.plot([ours[y] - std, ours[y] + std], [y, y], color=colours[model], linewidth=1.6)
         ax.plot(ours[y], y, marker(model), color=colours[model], markersize=5.5, mew=0)
     ax.plot([], [], "o", color="0.45", label="ours")
-    ax.plot(printed, places, "x", color="black", mew=0.8, label="the paper's")
+    if pd.notna(printed).any():
+        ax.plot(printed, places, "x", color="black", mew=0.8, label="the paper's")
     ax.set_yticks(places, rows.model, parse_math=False)
     ax.set_ylim(len(rows) - 0.5, -0.5)

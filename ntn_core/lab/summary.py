@@ -1,15 +1,11 @@
-"""From one row per run to one row per table line, and from numbers to cells."""
+"""From one row per run to one row per line of a table."""
 
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from ntn_core.lab.columns import view as view  # Notebooks import it from here.
 from ntn_core.lab.results import MISSING
-
-
-def with_columns(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Add the columns that are absent."""
-    return table.reindex(columns=list(dict.fromkeys([*table.columns, *names])))
 
 
 def rows_with(table: pd.DataFrame, values: Mapping[str, object]) -> pd.DataFrame:
@@ -24,7 +20,7 @@ def over_seeds(results: pd.DataFrame, by: Sequence[str], metrics: Sequence[str])
 
     A group with a diverged run has no mean, as leaving that seed out would flatter it.
     """
-    results, rows = with_columns(results, [*metrics, "key"]), []
+    results, rows = results.reindex(columns=list({*results, *metrics, "key"})), []
     for keys, group in results.groupby(list(by), sort=False, dropna=False):
         done, diverged = group[group.status == "ok"], int((group.status == "diverged").sum())
         status = "complete" if len(done) == len(group) else f"{len(done)} of {len(group)} seeds"
@@ -64,26 +60,3 @@ def beside_paper(ours: pd.DataFrame, paper: pd.DataFrame, on: Sequence[str]) -> 
     """Join the paper's values as `paper_*` columns."""
     renamed = {name: f"paper_{name}" for name in paper.columns if name not in on}
     return ours.merge(paper.rename(columns=renamed), how="left", on=list(on))
-
-
-def cell(row: pd.Series, name: str, form: str, *, spread: bool = False) -> str:
-    """`ours ± spread [the paper's]`, leaving out what is unknown."""
-    ours, std, paper = (row.get(key) for key in (name, f"{name}_std", f"paper_{name}"))
-    text = "–" if pd.isna(ours) else format(ours, form)
-    if spread and pd.notna(std):
-        text += f" ± {std:{form}}"
-    return text if pd.isna(paper) else f"{text} [{paper:{form}}]"
-
-
-def view(
-    data: pd.DataFrame, columns: Mapping[str, str], spread: Sequence[str] = ()
-) -> pd.DataFrame:
-    """A table of text. `columns` maps each heading to "name" or to "name:format"."""
-    table = {}
-    for heading, source in columns.items():
-        name, _, form = source.partition(":")
-        rows = (row for _, row in data.astype(object).iterrows())
-        table[heading] = [
-            cell(row, name, form, spread=name in spread) if form else str(row[name]) for row in rows
-        ]
-    return pd.DataFrame(table)

@@ -2,10 +2,12 @@
 
 import pandas as pd
 
-from ntn_core.lab.claims import FAILS, HEADINGS, HOLDS, OPEN, TIE
+from ntn_core.lab.claims import FAILS, HOLDS, OPEN, TIE
+from ntn_core.lab.columns import Column, Columns, view
 from ntn_core.lab.outputs import Table, markdown_text
-from ntn_core.lab.summary import view
 
+_EVIDENCE = Column("our_evidence", "Ours"), Column("paper_evidence", "The paper's")
+_COLUMNS: Columns = ["source", "claim", "verdict", *_EVIDENCE]
 # Each has its own background behind white text, so that it reads in a light or a dark theme.
 _MARKS = {
     HOLDS: ("✓", "#00704a"),
@@ -47,4 +49,4 @@ def verdicts(name: str, caption: str, claims: pd.DataFrame) -> Table:
         parts += [f"#### {markdown_text(topic)}"] if topic else []
         parts += [tally(own), "\n".join(rows)]
     caption += " A gap or a lead is positive if it favours the claim. ± gives a 95% interval."
-    return Table(name, caption, claims, view(claims, HEADINGS), "\n\n".join(parts))
+    return Table(name, caption, claims, view(claims, _COLUMNS), "\n\n".join(parts), title="Claims")

@@ -56,7 +56,7 @@ def picker(
         if (runs.status == MISSING).all():
             return [study.notice(runs)]
         figure, caption = draw(runs)
-        return [f"{study.notice(runs)} {caption}", figure]
+        return [f"{study.notice(results)} {caption}", figure]
 
     menus = {name: ipywidgets.Dropdown(options=results[name].unique().tolist()) for name in by}
     return live(render, **menus)

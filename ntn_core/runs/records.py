@@ -148,6 +148,15 @@ class Run:
     def seconds(self) -> float:
         return self.task.seconds(self.settings, self.source.size)
 
+    @property
+    def layers(self) -> dict[type, str]:
+        """Each class among the settings, with the fingerprint that the key holds for it."""
+        given = vars(self.settings).items()
+        return {x: self.identity["settings"][name] for name, x in given if isinstance(x, type)}
+
+    def with_seed(self, seed: int) -> "Run":
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, seed=seed))
+
     def path(self, folder: Path) -> Path:
         return folder / self.task.name / f"{self.key}.json"
 

@@ -26,7 +26,9 @@ def claim(values, unit="points", **options):
         ([CLEAR, Estimate(2.8, 1, freedom=4)], False, "holds"),
         ([CLEAR, TIED], False, "tie"),
         ([CLEAR, Estimate(0.3, 0.4)], False, "inconclusive"),  # Its interval passes a point.
-        ([CLEAR, Estimate(-0.1, 0.01)], False, "does not hold"),  # Small, but not a tie.
+        ([CLEAR, Estimate(-0.1, 0.01)], False, "tie"),  # Sure, but within the margin.
+        ([CLEAR, Estimate(-0.9, 0.2)], False, "inconclusive"),  # It may be past the margin.
+        ([CLEAR, Estimate(-1.1, 0.2)], False, "does not hold"),
         ([TIED, WIDE], False, "inconclusive"),
         ([TIED, REVERSED], False, "does not hold"),
         ([Estimate(9, math.nan)], False, "inconclusive"),
@@ -87,9 +89,9 @@ def test_evidence_is_a_sentence(values, sentence):
 
 
 def test_the_codes_verdict_is_shown_only_where_it_differs():
-    def shown(coded, profile="paper"):
-        judged = claims.table([claim([CLEAR], as_coded={"a": coded})], profile)
-        return verdicts("claims", "", judged.data).markdown
+    def shown(coded, settled=True):
+        judged = claims.table([claim([CLEAR], as_coded={"a": coded})], settled)
+        return verdicts("claims", "", judged).markdown
 
     assert "✗ does not hold" in shown(REVERSED)
-    assert "coded" not in shown(CLEAR) + shown(REVERSED, "quick")
+    assert "coded" not in shown(CLEAR) + shown(REVERSED, False)

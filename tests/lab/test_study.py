@@ -1,13 +1,16 @@
+from dataclasses import replace
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 from ntn_core import NTNDiag, kgc, lab, logic
 from ntn_core.kgc import presets as graph_presets
 from ntn_core.kgc import tasks as graph_tasks
-from ntn_core.lab import Study
+from ntn_core.lab import Study, protocol
 from ntn_core.lab.parameters import parse
-from ntn_core.logic import presets, tasks
-from ntn_core.runs import Source
+from ntn_core.logic import presets, tasks, timing
+from ntn_core.runs import Run, Source
 
 
 @pytest.mark.parametrize(
@@ -99,12 +102,126 @@ def test_bad_settings_are_named(parameters, message):
         grid(**parameters)
 
 
-def test_picking_rows_of_the_protocol_is_not_custom(tmp_path):
-    caption, numbers = show(*grid(out=tmp_path, models="diag", seeds="0,1"))
-    assert caption == (
-        "Paper profile, on the authors' logic pairs; models=diag, seeds=[0, 1]. Accuracy."
-    )
-    assert set(numbers.profile) == {"paper"}
+@pytest.fixture
+def noted(tmp_path, monkeypatch):
+    """Take the whole of `grid()` as the protocol of the outputs t, f and claims_c."""
+    monkeypatch.setattr(protocol, "FOLDER", tmp_path / "protocol")
+    study, runs = grid(out=tmp_path / "first")
+    show_all(study, study.results(runs))
+    protocol.note(Path("notebook"), study.out)
+
+
+def show_all(study, results):
+    figure, _ = lab.panels(1, 1, (3, 2))
+    claim = lab.Claim("A paper", "Words", "points", {"a": lab.Estimate(5, 1)}, "said", link="f")
+    study.table("t", results[["model"]], results, caption="Accuracy.", show=["model"])
+    study.figure("f", figure, results[["model"]], results, caption="Accuracy.")
+    study.claims("c", [claim], results)
+    return figure.get_suptitle()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "decays", "label"),
+    [
+        ({}, presets.WEIGHT_DECAYS, "paper"),
+        ({"seeds": range(5)}, presets.WEIGHT_DECAYS, "paper"),
+        ({}, presets.WEIGHT_DECAYS[:1], "custom"),
+        ({}, [*presets.WEIGHT_DECAYS, 0.123], "custom"),
+        ({"seeds": 3}, presets.WEIGHT_DECAYS, "custom"),
+        ({"models": "diag"}, presets.WEIGHT_DECAYS, "custom"),
+    ],
+)
+def test_an_output_is_judged_by_its_runs(noted, tmp_path, parameters, decays, label):
+    study = Study("paper", [logic.Settings], out=tmp_path, **parameters)
+    axes = {"weight_decay": decays, "seed": range(5)}
+    runs = study.grid(tasks.PAPER, tasks.AUTHORS, presets.MODELS, **axes)
+    stamp, folder = show_all(study, study.results(runs)), tmp_path / "figures"
+    for text in (
+        stamp,
+        (folder / "t.md").read_text("utf-8"),
+        (folder / "t.tex").read_text("utf-8"),
+    ):
+        assert ("(not the full protocol)" in " ".join(text.split())) == (label == "custom")
+    assert {pd.read_csv(folder / f"{name}.csv").profile[0] for name in "tf"} == {label}
+    assert (folder / "claims_c.csv").exists() == (label == "paper")
+    claim = study.frames["claims_c"].iloc[0]
+    assert claim.verdict == {"paper": "holds", "custom": "inconclusive"}[label]
+    assert (folder / claim.link).samefile(folder / "f.png")
+
+
+def test_a_layer_of_your_own_leaves_the_verdicts_settled_but_unsaved(noted, tmp_path):
+    study, runs = grid(out=tmp_path, models=type("Mine", (NTNDiag,), {}))
+    show_all(study, study.results(runs))
+    assert study.frames["claims_c"].verdict[0] == "holds"
+    assert not (tmp_path / "figures/claims_c.csv").exists()
+
+
+def test_a_timing_follows_the_protocol_on_any_machine():
+    here = Run(timing.EPOCH, timing.LogicTiming("diag"), tasks.AUTHORS, "RNTN-Diag")
+    there = replace(here, machine="another processor")
+    assert (here.key != there.key, protocol.plan(here)) == (True, protocol.plan(there))
+
+
+def test_a_search_repeats_what_validates_best_over_its_seeds():
+    study, runs = grid()
+    search = study.results(runs)
+    means = search.groupby(["model", "weight_decay"], sort=False).valid.mean()
+    best = means.groupby("model", sort=False).idxmax()
+    repeats = study.repeat_best(search, range(7))
+    assert list(zip(repeats.model, repeats.weight_decay, repeats.seed, strict=True)) == [
+        (*pair, seed) for pair in best for seed in range(7)
+    ]
+    other = study.repeat_best(search.assign(valid=-search.valid), range(7))
+    assert (set(other.key) != set(repeats.key), set(other.plan)) == (True, set(repeats.plan))
+
+
+def test_a_search_table_has_a_column_for_each_setting(shell, capsys, monkeypatch):
+    shown = []
+    monkeypatch.setattr("ntn_core.lab.study.display", lambda part, raw: shown.append(part))
+    study, runs = grid(models="diag", seeds=0, weight_decays=[1e-4, 0.123])
+    search = study.results(runs)
+    study.search_table("s", search, ["model"], ["weight_decay"], caption="")
+    assert "| Model | λ = 0.0001 | λ = 0.123 |" in shown[0]["text/markdown"]
+    assert f"| RNTN-Diag | {search.valid[0]:.1f} | not yet run |" in shown[0]["text/markdown"]
+
+
+def test_a_study_takes_the_parameters_cell_and_no_other_variable(shell, capsys):
+    make = "study = lab.Study.from_parameters(logic.Settings)"
+    for cell in [
+        "from ntn_core import lab, logic",
+        "profile = 'paper'\nepochs = None  # at most\nmine = 1",
+        "# Parameters\nprofile = 'quick'\nepochs = '3'",
+        "seeds = 'a variable of the essay'",
+        make,
+    ]:
+        shell.run_cell(cell, store_history=True).raise_error()
+    study = shell.user_ns["study"]
+    assert (study.profile, study.overrides) == ("quick", {"epochs": 3})
+    assert study.comparable(lab.published("table3")).empty
+
+    shell.run_cell("# Parameters\nprofile = 'quick'\nepoch = 3", store_history=True)
+    capsys.readouterr()
+    assert not shell.run_cell(make).success
+    (printed,) = capsys.readouterr().out.splitlines()
+    assert "Did you mean 'epochs'" in printed
+
+
+def test_a_redefined_layer_never_shows_the_old_numbers(shell):
+    plan = "results = study.results(study.grid(tasks.PAPER, tasks.AUTHORS, rows))"
+    table = "study.table('t', results, results, caption='', show=['model'])"
+    for cell in [
+        "from ntn_core import NTNDiag, lab, logic; from ntn_core.logic import tasks",
+        "class Mine(NTNDiag): scale = 1",
+        "models, rows = [Mine], {'Diag': logic.Settings('diag')}",
+        "study = lab.Study('paper', [logic.Settings], models=models)",
+        f"{plan}; {table}; old = results.key[1]",
+        "class Mine(NTNDiag): scale = 2",
+    ]:
+        shell.run_cell(cell).raise_error()
+    assert "Mine has changed" in str(shell.run_cell(table).error_in_exec)
+    shell.run_cell(f"{plan}; {table}; assert results.key[1] != old").raise_error()
+    shell.run_cell("rows = {'In a row': logic.Settings(models[0])}")
+    assert "Mine has changed" in str(shell.run_cell(plan).error_in_exec)
 
 
 def test_a_caption_names_the_profile_the_data_and_each_override(corpus, tmp_path):
