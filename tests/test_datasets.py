@@ -1,8 +1,12 @@
 import gzip
 import hashlib
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,12 +19,31 @@ from ntn_core.logic.tasks import AUTHORS
 CONTENT = b"007\tnear\tNA\n"
 
 
+class Handler(SimpleHTTPRequestHandler):
+    """Serves a folder, but first makes the mistake that each line of its file `faults` names."""
+
+    def do_GET(self):
+        faults = Path(self.directory, "faults")
+        fault, *later = (faults.read_text().split() if faults.exists() else []) or [None]
+        faults.write_text("\n".join(later))
+        if fault == "busy":
+            self.send_error(503)
+        elif fault == "cut":
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(CONTENT)))
+            self.end_headers()
+            self.wfile.write(CONTENT[:3])
+        elif fault != "hang-up":
+            super().do_GET()
+
+
 @pytest.fixture
 def places(tmp_path, monkeypatch):
     """A mirror, a cache and a loopback server, all empty, for one tiny data set."""
     for name in ("mirror/toy", "cache/toy", "served"):
         (tmp_path / name).mkdir(parents=True)
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    handler = partial(Handler, directory=tmp_path / "served")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setattr(datasets, "URLS", {"toy": f"http://127.0.0.1:{server.server_port}"})
@@ -43,6 +66,17 @@ def test_a_download_repairs_the_cache_and_happens_once(places):
     assert datasets.read("toy", "a.txt") == CONTENT
     (places / "served/a.txt").unlink()
     assert datasets.read("toy", "a.txt") == CONTENT
+
+
+def test_a_download_outlasts_a_faltering_server(places):
+    (places / "served/a.txt").write_bytes(CONTENT)
+    (places / "served/faults").write_text("busy cut hang-up")
+    assert datasets.read("toy", "a.txt") == CONTENT
+    assert (places / "served/faults").read_text() == ""
+
+
+def test_our_chardet_sets_off_no_warning_in_requests():
+    subprocess.run([sys.executable, "-W", "error", "-c", "import requests"], check=True)
 
 
 @pytest.mark.parametrize("served", [None, b"something else"])

@@ -32,23 +32,31 @@ def test_what_is_not_a_file_is_not_replaced(tmp_path):
         files.write_text(tmp_path / "pipe", "")
 
 
+V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
+V2 = "memory.max", "memory.current", "inactive_file"
+
+
 @pytest.mark.parametrize(
-    ("own", "limited"),
+    ("own", "limited", "names"),
     [
-        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
-        ("0::/hidden/from/the/container", "memory.max"),
-        ("3:cpu:/\n7:memory:/slurm/job_7/step_0", "memory/slurm/job_7/memory.limit_in_bytes"),
+        ("0::/slurm/job_7/step_0", "slurm/job_7", V2),
+        ("0::/hidden/from/the/container", ".", V2),
+        ("3:cpu:/\n7:memory:/slurm/job_7/step_0", "memory/slurm/job_7", V1),
     ],
 )
-def test_the_memory_guard_finds_a_jobs_limit(own, limited, tmp_path, monkeypatch):
+def test_the_memory_guard_finds_what_a_job_has_left(own, limited, names, tmp_path, monkeypatch):
     files.write_text(tmp_path / "own", own)
     files.write_text(tmp_path / "slurm/job_7/step_0/memory.max", "max")
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     memory.fits_in_memory("this", 10**7, "")
-    files.write_text(tmp_path / limited, "5000000\n")
-    with pytest.raises(memory.TooLargeError, match=r"needs 0\.01 GB"):
+    limit, used, cached = names
+    files.write_text(tmp_path / limited / limit, "64000000000\n")
+    files.write_text(tmp_path / limited / used, "63995000000\n")  # Nearly all by other processes.
+    with pytest.raises(memory.TooLargeError, match=r"needs 0\.01 GB of memory, but 0\.005 GB"):
         memory.fits_in_memory("this", 10**7, "")
+    files.write_text(tmp_path / limited / "memory.stat", f"anon 5\n{cached} 6000000\n")
+    memory.fits_in_memory("this", 10**7, "")
 
 
 def test_a_full_accelerator_is_a_clear_refusal(graph, monkeypatch):

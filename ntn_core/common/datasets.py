@@ -10,7 +10,11 @@ import pooch
 
 from ntn_core.checks import one_of
 
-_GRAPHS = "https://github.com/DeepGraphLearning/KnowledgeGraphEmbedding/raw/master/data"
+_RETRIES = 3  # After waits of 1, 2 and 3 seconds.
+_GRAPHS = (
+    "https://github.com/DeepGraphLearning/KnowledgeGraphEmbedding"
+    "/raw/2e440e0f9c687314d5ff67ead68ce985dc446e3a/data"
+)
 _LOGIC = "https://raw.githubusercontent.com/tkhrshhr/rntn/9e8a5b4808dd773098d7114c61b8f2751b2f6269"
 _BOWMAN = "https://raw.githubusercontent.com/yikangshen/Ordered-Memory"
 _SST = "https://raw.githubusercontent.com/Conchylicultor/SentimentAnalysis"
@@ -68,8 +72,10 @@ def _local_copies(*names: str) -> list[Path]:
 
 def _download(name: str, url: str) -> Path:
     target = cache_folder() / name
+    registry, urls = {target.name: CHECKSUMS[name]}, {target.name: url}
+    files = pooch.Pooch(target.parent, "", registry, urls, retry_if_failed=_RETRIES)
     try:
-        pooch.retrieve(url, CHECKSUMS[name], target.name, target.parent, progressbar=True)
+        files.fetch(target.name, progressbar=True)
     except (OSError, ValueError) as error:
         mirror = Path(os.environ.get("NTN_DATA_DIR") or "$NTN_DATA_DIR")
         raise DataError(

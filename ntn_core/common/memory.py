@@ -16,8 +16,7 @@ def fits_in_memory(what: str, size: int, remedy: str) -> None:
     """Refuse work that needs `size` bytes before any of it starts."""
     import psutil
 
-    held = psutil.Process().memory_info().rss
-    free = max(0, min([psutil.virtual_memory().available, *(most - held for most in _limits())]))
+    free = max(0, min([psutil.virtual_memory().available, *_room()]))
     if size > free:
         raise TooLargeError(
             f"{what} needs {Decimal(size) / 10**9:,.3g} GB of memory, but {free / 1e9:,.3g} GB "
@@ -25,20 +24,30 @@ def fits_in_memory(what: str, size: int, remedy: str) -> None:
         )
 
 
-def _limits() -> Iterator[int]:
-    """What a container or a job scheduler allows: the limit of our cgroup, and of each above it."""
+def _room() -> Iterator[int]:
+    """What a container or a job scheduler has left, in our cgroup and in each above it.
+
+    All of a group's processes count. Its cached files do not, as the system gives those up.
+    """
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
         _, controllers, name = line.split(":", 2)
         if controllers == "":
-            root, file = _GROUPS, "memory.max"
+            root, files, prefix = _GROUPS, ("max", "current"), ""
         elif "memory" in controllers.split(","):
-            root, file = _GROUPS / "memory", "memory.limit_in_bytes"
+            root, files, prefix = _GROUPS / "memory", ("limit_in_bytes", "usage_in_bytes"), "total_"
         else:
             continue
         group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
+        for folder in (root / path for path in (group, *group.parents)):
             with suppress(OSError, ValueError):  # It is hidden from a container, or is "max".
-                yield int((root / folder / file).read_text())
+                limit, used = (int((folder / f"memory.{file}").read_text()) for file in files)
+                yield limit - used + _cached(folder / "memory.stat", prefix)
+
+
+def _cached(statistics: Path, prefix: str) -> int:
+    lines = statistics.read_text().splitlines() if statistics.exists() else []
+    kinds = (f"{prefix}active_file", f"{prefix}inactive_file")
+    return sum(int(size) for kind, size in map(str.split, lines) if kind in kinds)
 
 
 @contextmanager
