@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ntn_core.checks import indices
 from ntn_core.common import datasets
 
 _REVIEW = re.compile(r"aclImdb/(train|test)/(pos|neg)/\d+_\d+\.txt")
@@ -19,12 +20,25 @@ _PADDING, _UNKNOWN = 0, 1
 
 @dataclass(frozen=True, eq=False)
 class Texts:
-    """Each split is an int32 array with one row per text: its label, then its T words."""
+    """Each split is an int32 array with one row per text: its label, 0 or 1, then its T words."""
 
     words: int
     train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
+
+    def __post_init__(self) -> None:
+        for name in ("train", "valid", "test"):
+            rows = getattr(self, name)
+            if not isinstance(rows, np.ndarray) or rows.ndim != 2 or rows.shape[1] < 2:
+                raise ValueError(f"{name} must be an array with a label and words in each row")
+            if rows.shape[1] != self.train.shape[1]:
+                raise ValueError(f"the texts of {name} differ in length from those of train")
+            if len(others := np.setdiff1d(rows[:, 0], (0, 1))):
+                raise ValueError(
+                    f"there are two classes, 0 and 1, but {name} has the label {others[0]}"
+                )
+            indices(f"the words of {name}", rows[:, 1:], self.words)
 
     @cached_property
     def digest(self) -> str:

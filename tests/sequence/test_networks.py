@@ -105,6 +105,17 @@ def test_training_learns_and_repeats(model):
     assert a.history == b.history
 
 
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [(0, 2, "valid has the label 2"), (0, -1, "the label -1"), (1, 40, "the words of valid")],
+)
+def test_texts_refuse_a_third_class_and_an_unknown_word(column, value, message):
+    texts = sequence.generate(60)
+    texts.valid[3, column] = value
+    with pytest.raises(ValueError, match=message):
+        sequence.Texts(texts.words, texts.train, texts.valid, texts.test)
+
+
 @pytest.mark.real_data
 def test_imdb_has_its_pinned_digest():
     from ntn_core.sequence.tasks import IMDB
