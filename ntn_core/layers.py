@@ -5,8 +5,9 @@
 A layer returns z; the caller applies the activation to the whole sum.
 """
 
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from ntn_core.checks import whole
 
 Weights = dict[str, Tensor]
-Group = int | Tensor | None
+Group = int | Sequence[int] | Tensor | None  # Or a NumPy array.
 
 # Up to this many weights per group, a copy for each row is cheaper than a loop over groups.
 _GATHER_LIMIT = 4096
@@ -32,6 +33,7 @@ class PairLayer(nn.Module):
         bias: Whether to keep `b`.
         groups: Hold this many sets of weights (one per relation, say) along a leading
             dimension. Calls then choose with `group=`, an int or one index per row.
+        device, dtype: Of the weights, as for any layer of torch.
     """
 
     numbers_per_dimension: ClassVar[int] = 1
@@ -39,7 +41,15 @@ class PairLayer(nn.Module):
     b: Tensor
 
     def __init__(
-        self, n: int, k: int, *, linear: bool = True, bias: bool = True, groups: int | None = None
+        self,
+        n: int,
+        k: int,
+        *,
+        linear: bool = True,
+        bias: bool = True,
+        groups: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         self.n, self.k = whole("n", n), whole("k", k)
@@ -55,7 +65,8 @@ class PairLayer(nn.Module):
         self._names = tuple(shapes)
         leading = () if self.groups is None else (self.groups,)
         for name, shape in shapes.items():
-            self.register_parameter(name, nn.Parameter(torch.empty(*leading, *shape)))
+            weight = torch.empty((*leading, *shape), device=device, dtype=dtype)
+            self.register_parameter(name, nn.Parameter(weight))
         self.reset_parameters()
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -78,6 +89,22 @@ class PairLayer(nn.Module):
 
         return torch.func.jacrev(total)(torch.zeros_like(x)).movedim(0, -2)
 
+    def matrix(self, x: Tensor, side: int, *weights: Tensor) -> Tensor:
+        """`coefficients`, unless a class inherits them for a `bilinear` that it has replaced."""
+        for kind in type(self).__mro__:
+            if "coefficients" in vars(kind):
+                return self.coefficients(x, side, *weights)
+            if "bilinear" in vars(kind):
+                break
+        return PairLayer.coefficients(self, x, side, *weights)
+
+    def customised(self) -> bool:
+        """Whether a call can differ from the equation: by another `forward`, or by a hook."""
+        replaced = getattr(self.forward, "__func__", None) is not PairLayer.forward
+        hooks = [self._forward_pre_hooks, self._forward_hooks]
+        hooks += [self._backward_pre_hooks, self._backward_hooks]
+        return replaced or type(self).__call__ is not nn.Module.__call__ or any(hooks)
+
     def reset_parameters(self) -> None:
         """Draw every weight uniformly from ±0.05, as the authors did."""
         for name in self._names:
@@ -93,7 +120,11 @@ class PairLayer(nn.Module):
                 z = z + x1 @ V1.mT + x2 @ V2.mT
             return (z + weights["b"].to(z.dtype) if self.bias else z,)
 
-        return self._by_group(output, group, self._real(x1), self._real(x2))[0]
+        x1, x2 = self._real(x1), self._real(x2)
+        (z,) = self._by_group(output, group, x1, x2)
+        # Autocast may have narrowed the products. nn.Bilinear gives its widest argument's type.
+        dtypes = [tensor.dtype for tensor in (x1, x2, *self.parameters())]
+        return z.to(reduce(torch.promote_types, dtypes))
 
     def affine(self, x: Tensor, side: int, group: Group = None) -> tuple[Tensor, Tensor]:
         """Fix input `side` (0 or 1) at x, so that z = A y + c for any other input y.
@@ -101,22 +132,30 @@ class PairLayer(nn.Module):
         (..., n) -> A (..., k, n), c (..., k).
         """
 
+        def called(other: Tensor) -> tuple[Tensor, Tensor]:
+            z = self(other, x, group) if side else self(x, other, group)
+            return z.reshape(-1, self.k).sum(0), z
+
         def form(weights: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
-            A = self.coefficients(x, side, *(weights[name] for name in self._own))
+            A = self.matrix(x, side, *(weights[name] for name in self._own))
             c = x.new_zeros(*x.shape[:-1], self.k)
             if self.linear:
                 halves = weights["V"].chunk(2, -1)
                 A, c = A + halves[1 - side], x @ halves[side].mT
             return A, (c + weights["b"] if self.bias else c)
 
-        A, c = self._by_group(form, group, self._real(x))
+        x = self._real(x)
+        if self.customised():
+            A, c = torch.func.jacrev(called, has_aux=True)(torch.zeros_like(x))
+            return A.movedim(0, -2), c
+        A, c = self._by_group(form, group, x)
         return A, c
 
     def slices(self, group: int | None = None) -> Tensor:
         """The dense (k, n, n) tensor W with bilinear(x1, x2)[i] = x1ᵀ W[i] x2."""
 
         def rows(weights: Weights, basis: Tensor) -> tuple[Tensor]:
-            return (self.coefficients(basis, 0, *(weights[name] for name in self._own)),)
+            return (self.matrix(basis, 0, *(weights[name] for name in self._own)),)
 
         like = next(self.parameters(), torch.empty(0))
         basis = torch.eye(self.width, dtype=like.dtype, device=like.device)
@@ -146,26 +185,57 @@ class PairLayer(nn.Module):
             raise ValueError("pass group= if, and only if, the layer was built with groups=")
         if group is None:
             return function(weights, *inputs)
-        if not isinstance(group, Tensor) or group.ndim == 0:
+        if isinstance(group, int):
             return function({name: w[group] for name, w in weights.items()}, *inputs)
-        if group.ndim != 1 or any(x.shape[:-1][:1] != group.shape for x in inputs):
-            raise ValueError("group must be an int, or hold one index for each row of the inputs")
-        if len(group) == 0:
+        group = self._indices(group, inputs)
+        if group.ndim == 0:
+            chosen = {name: w.index_select(0, group[None])[0] for name, w in weights.items()}
+            return function(chosen, *inputs)
+        if torch.jit.is_tracing():  # A trace would keep this batch's sizes and groups for good.
+            parts = [[x[group == number] for x in inputs] for number in range(self.groups or 0)]
+            return _in_turn(function, weights, parts, group.argsort(stable=True))
+        if group.shape[0] == 0:
             return self._by_group(function, 0, *inputs)
-        if sum(w[0].numel() for w in weights.values()) <= _GATHER_LIMIT:
+        mapped = partial(torch.vmap, function, randomness="different")
+        small = sum(w[0].numel() for w in weights.values()) <= _GATHER_LIMIT
+        compiling = torch.compiler.is_compiling()  # Then no shape may depend on the indices.
+        if small or (compiling and (self.groups or 0) > self.width):
             gathered = {name: w.index_select(0, group) for name, w in weights.items()}
-            return torch.vmap(function)(gathered, *inputs)
+            return mapped()(gathered, *inputs)
+        if compiling:  # Every group on every row takes less memory than a copy for each row.
+            rows = torch.arange(group.shape[0], device=group.device)
+            every = mapped(in_dims=(0, *[None] * len(inputs)))(weights, *inputs)
+            return tuple(result[group, rows] for result in every)
         ordered, order = group.sort(stable=True)
         present, counts = ordered.unique_consecutive(return_counts=True)
-        # One unbind has one backward pass; indexing would make a full-size gradient per group.
-        unbound = {name: w.index_select(0, present).unbind() for name, w in weights.items()}
-        parts = zip(*(x[order].split(counts.tolist()) for x in inputs), strict=True)
-        results = [
-            function({name: w[i] for name, w in unbound.items()}, *part)
-            for i, part in enumerate(parts)
-        ]
-        back = order.argsort()
-        return tuple(torch.cat(pieces)[back] for pieces in zip(*results, strict=True))
+        weights = {name: w.index_select(0, present) for name, w in weights.items()}
+        split = zip(*(x[order].split(counts.tolist()) for x in inputs), strict=True)
+        return _in_turn(function, weights, list(split), order)
+
+    def _indices(self, group: Any, inputs: Sequence[Tensor]) -> Tensor:
+        if not isinstance(group, Tensor):
+            group = torch.tensor(group)
+        if group.numel() and (group.is_floating_point() or group.dtype == torch.bool):
+            raise ValueError(f"group must hold whole numbers, not {group.dtype}")
+        if group.ndim and any(x.shape[:-1][:1] != group.shape for x in inputs):
+            raise ValueError("group must be an int, or hold one index for each row of the inputs")
+        return group.to(inputs[0].device, torch.long)
+
+
+def _in_turn(
+    function: Callable[..., tuple[Tensor, ...]],
+    weights: Weights,
+    parts: Sequence[Sequence[Tensor]],
+    order: Tensor,
+) -> tuple[Tensor, ...]:
+    """Give each group of `weights` its part of the inputs, whose rows are in `order`."""
+    # One unbind has one backward pass; indexing would make a full-size gradient per group.
+    unbound = {name: w.unbind() for name, w in weights.items()}
+    results = [
+        function({name: w[i] for name, w in unbound.items()}, *part) for i, part in enumerate(parts)
+    ]
+    back = order.argsort()
+    return tuple(torch.cat(pieces)[back] for pieces in zip(*results, strict=True))
 
 
 class NN(PairLayer):
@@ -175,7 +245,7 @@ class NN(PairLayer):
         return {}
 
     def bilinear(self, x1: Tensor, x2: Tensor, *weights: Tensor) -> Tensor:
-        return x1.new_zeros(*torch.broadcast_shapes(x1.shape, x2.shape)[:-1], self.k)
+        return x1.new_zeros(*torch.broadcast_tensors(x1, x2)[0].shape[:-1], self.k)
 
     def coefficients(self, x: Tensor, side: int, *weights: Tensor) -> Tensor:
         return x.new_zeros(*x.shape[:-1], self.k, self.n)
@@ -203,18 +273,9 @@ class NTNSMD(PairLayer):
     S: Tensor
     T: Tensor
 
-    def __init__(
-        self,
-        n: int,
-        k: int,
-        m: int = 1,
-        *,
-        linear: bool = True,
-        bias: bool = True,
-        groups: int | None = None,
-    ) -> None:
+    def __init__(self, n: int, k: int, m: int = 1, **options: Any) -> None:
         self.m = whole("m", m)
-        super().__init__(n, k, linear=linear, bias=bias, groups=groups)
+        super().__init__(n, k, **options)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"S": (self.k, self.n, self.m), "T": (self.k, self.m, self.n)}
@@ -278,7 +339,7 @@ def _times(a: Tensor, b: Tensor, *, conjugate: bool) -> Tensor:
     (ar, ai), (br, bi) = a.chunk(2, -1), b.chunk(2, -1)
     if conjugate:
         bi = -bi
-    return torch.cat([ar * br - ai * bi, ar * bi + ai * br], -1)
+    return torch.stack([ar * br - ai * bi, ar * bi + ai * br], -2).flatten(-2)
 
 
 LAYERS: dict[str, type[PairLayer]] = {

@@ -1,6 +1,7 @@
-"""The speed benchmark: each ratio's two sides are measured in one run, on one thread."""
+"""The speed benchmarks, on one thread: against other programs, and of a single layer."""
 
 import logging
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ import numpy as np
 import torch
 
 from ntn_core import kgc, logic
+from ntn_core.common.backends import seeded
+from ntn_core.common.choices import ModelChoice, layer_factory
 from ntn_core.kgc.tasks import GRAPHS, UNATTENDED
 from ntn_core.kgc.timing import epoch_seconds
 from ntn_core.logic.tasks import AUTHORS
 from ntn_core.logic.timing import step_seconds
-from ntn_core.runs import Result, Run, Task
+from ntn_core.runs import NO_DATA, Result, Run, Task
 from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
 
 
@@ -161,3 +164,74 @@ SPEED = Task("speed", 2, _measure, lambda *_: 30, timing=True, metrics=("ours", 
 
 def runs() -> list[Run]:
     return [Run(SPEED, Benchmark(name), source, name) for name, (_, source) in _BENCHMARKS.items()]
+
+
+@dataclass(frozen=True)
+class LayerTiming:
+    """A forward and backward pass of one layer in torch, with gradients for weights and inputs.
+
+    Attributes:
+        model: One of our layers or yours, "bilinear" for `torch.nn.Bilinear`, or "einsum".
+        n: Dimension of each input.
+        k: Number of slices.
+        batch_size: Pairs of inputs in a pass.
+        repeats: Timed passes, after a first one that is not. Their median counts.
+    """
+
+    model: ModelChoice
+    n: int = 768
+    k: int = 16
+    batch_size: int = 64
+    repeats: int = 7
+
+
+class _Einsum(torch.nn.Bilinear):
+    """The same function as matrix products, which is how a dense layer is fast."""
+
+    def forward(self, input1: torch.Tensor, input2: torch.Tensor) -> torch.Tensor:
+        return torch.einsum("ia,kab,ib->ik", input1, self.weight, input2) + self.bias
+
+
+@seeded(0)
+def _time_layer(t: LayerTiming, _: None) -> Result:
+    dense: dict[Any, Any] = {"bilinear": torch.nn.Bilinear, "einsum": _Einsum}
+    if t.model in dense:
+        layer = dense[t.model](t.n, t.n, t.k)
+    else:
+        layer = layer_factory(t.model, None)(t.n, t.k)
+    x1, x2 = (torch.randn(t.batch_size, getattr(layer, "width", t.n)) for _ in range(2))
+    leaves = [x1.requires_grad_(), x2.requires_grad_(), *layer.parameters()]
+    trained = [leaf for leaf in leaves if leaf.requires_grad]
+
+    def both_passes() -> None:
+        torch.autograd.grad(layer(x1, x2).tanh().sum(), trained, allow_unused=True)
+
+    both_passes()
+    seconds = [_timed(both_passes) for _ in range(t.repeats)]
+    parameters = sum(p.numel() for p in layer.parameters())
+    metrics = {"seconds": statistics.median(seconds), "parameters": parameters}
+    return Result(metrics, {"repeats": seconds})
+
+
+LAYER = Task(
+    "layer_timing",
+    1,
+    _time_layer,
+    timing=True,
+    settings=LayerTiming,
+    metrics=("seconds", "parameters"),
+)
+
+
+def layer_runs() -> list[Run]:
+    """Each layer on inputs of 768 real numbers, which for NTNComp are 384 complex ones."""
+    rows = {
+        "nn.Bilinear": LayerTiming("bilinear"),
+        "einsum": LayerTiming("einsum"),
+        "NN": LayerTiming("nn"),
+        "NTN": LayerTiming("ntn"),
+        "NTN-SMD (m=1)": LayerTiming("smd"),
+        "NTN-Diag": LayerTiming("diag"),
+        "NTN-Comp": LayerTiming("comp", n=384),
+    }
+    return [Run(LAYER, settings, NO_DATA, label) for label, settings in rows.items()]

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -120,9 +121,85 @@ def test_layers_are_ordinary_modules(make):
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     for twin in (other, copy.deepcopy(layer), compiled):
         torch.testing.assert_close(twin(x1, x2), layer(x1, x2))
+
+
+@every_layer
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("groups", [None, 2])
+def test_under_autocast_the_output_has_the_dtype_of_nn_bilinear(make, dtype, groups):
+    layer, group = make(N, K, groups=groups, dtype=dtype), groups and torch.arange(7) % 2
+    x1, x2 = torch.randn(2, 7, layer.width, dtype=dtype)
+    theirs = torch.nn.Bilinear(layer.width, layer.width, K, dtype=dtype)
     with torch.autocast("cpu", torch.bfloat16):
-        rough = layer(x1, x2)
-    torch.testing.assert_close(rough.float(), layer(x1, x2), atol=0.02, rtol=0)
+        rough, wanted = layer(x1, x2, group), theirs(x1, x2).dtype
+    assert rough.dtype == wanted
+    torch.testing.assert_close(rough, layer(x1, x2, group), atol=0.02, rtol=0)
+
+
+@every_layer
+def test_device_and_dtype_are_those_of_every_weight(make):
+    layer = make(N, K, groups=2, device="meta", dtype=torch.float16)
+    assert {(p.device.type, p.dtype) for p in layer.parameters()} == {("meta", torch.float16)}
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, partial(np.array, dtype=np.uint8)])
+@pytest.mark.parametrize("limit", [0, 10**6], ids=["loop", "gather"])
+def test_groups_come_as_any_sequence(kind, limit, monkeypatch):
+    monkeypatch.setattr(layers, "_GATHER_LIMIT", limit)
+    layer, x1, x2 = build(NTNDiag, groups=4)
+    group = [3, 0, 3, 1, 0, 3, 1]
+    assert layer(x1, x2, kind(group)).equal(layer(x1, x2, torch.tensor(group)))
+    assert layer(x1, x2, np.int64(3)).equal(layer(x1, x2, 3))
+
+
+def captured(how, layer, example):
+    if how == "trace":
+        return torch.jit.trace(layer, example)
+    if how == "compile":
+        torch.compiler.reset()
+        return torch.compile(layer, fullgraph=True, backend="aot_eager", dynamic=True)
+    rows = {0: torch.export.Dim.DYNAMIC}
+    return torch.export.export(layer, example, dynamic_shapes=[rows] * 3).module()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("how", ["trace", "compile", "export"])
+@pytest.mark.parametrize(
+    ("make", "n", "groups"),
+    [
+        (NTN, 40, 3),
+        (NTN, 40, 41),
+        *(pytest.param(make, 700, 3, marks=pytest.mark.slow) for make in [NN, *FIVE[2:], Shifted]),
+        *(pytest.param(make, 4, 3, marks=pytest.mark.slow) for make in [*FIVE, Shifted]),
+    ],
+)
+def test_a_captured_grouped_layer_follows_new_groups_and_sizes(how, make, n, groups):
+    layer = make(n, K, groups=groups)
+    x1, x2 = torch.randn(2, 9, layer.width)
+    twin = captured(how, layer, (x1[:6], x2[:6], torch.tensor([0, 0, 0, 0, 1, 1])))
+    group = torch.tensor([2, 1, 0, 2, 2, 1, 0, 1, 2])
+    ours, wanted = twin(x1, x2, group), layer(x1, x2, group)
+    torch.testing.assert_close(ours, wanted)
+    gradients = torch.autograd.grad(ours.square().sum(), twin.V)
+    torch.testing.assert_close(gradients, torch.autograd.grad(wanted.square().sum(), layer.V))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_follows_a_single_group():
+    layer, x1, x2 = build(NTNDiag, groups=4)
+    traced = torch.jit.trace(layer, (x1, x2, torch.tensor(1)))
+    torch.testing.assert_close(traced(x1, x2, torch.tensor(2)), layer(x1, x2, 2))
+
+
+@pytest.mark.parametrize("parent", [NTNDiag, NTN])
+def test_a_new_term_does_not_inherit_its_parents_matrix(parent):
+    class Rolled(parent):
+        def bilinear(self, x1, x2, w):
+            return super().bilinear(x1, x2.roll(1, -1), w)
+
+    layer, x1, x2 = build(Rolled)
+    A, c = layer.affine(x1, 0)
+    torch.testing.assert_close((A @ x2[..., None])[..., 0] + c, layer(x1, x2))
 
 
 @pytest.mark.parametrize(
@@ -133,6 +210,8 @@ def test_layers_are_ordinary_modules(make):
         (lambda: NTNDiag(3, 2)(torch.ones(1), torch.ones(3)), r"3 real numbers.*\(1,\)"),
         (lambda: NTNDiag(3, 2)(torch.ones(3) * 1j, torch.ones(3)), "real inputs"),
         (lambda: NTNDiag(3, 2, groups=2)(torch.ones(3), torch.ones(3)), "group="),
+        (lambda: NTNDiag(3, 2, groups=2)(*torch.ones(2, 2, 3), [0.5, 1]), "whole numbers"),
+        (lambda: NTNDiag(3, 2, groups=2)(*torch.ones(2, 2, 3), [0, 1, 1]), "one index for each"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

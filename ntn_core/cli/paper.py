@@ -79,7 +79,7 @@ def benchmark(
     from ntn_core.lab import notebooks
 
     (out / "runs").mkdir(parents=True, exist_ok=True)
-    planned = speed.runs()
+    planned = [*speed.runs(), *speed.layer_runs()]
     with tempfile.TemporaryDirectory() as name:  # So that it always measures afresh.
         folder = Path(name)
         runs.sweep(planned, folder)
