@@ -33,10 +33,11 @@ def beside(path: Path, word: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` if the block succeeds, and vanishes if not.
 
-    An existing file keeps its permissions, and a symbolic link keeps pointing to it.
+    An existing file keeps its permissions, and a symbolic link keeps pointing to it. A new
+    `private` file is for its owner alone.
     """
     target = path.resolve()
     if target.exists() and not target.is_file():
@@ -44,8 +45,8 @@ def replacing(path: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        if replaces := target.exists():
-            temporary.touch(0o600)  # The old file may be private.
+        if (replaces := target.exists()) or private:  # The old file may be private too.
+            temporary.touch(0o600)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())

@@ -67,7 +67,7 @@ def _number_or_word(text: str | None) -> float | str | None:
 
 
 def _tell_choice(model: "kgc.Model") -> None:
-    from ntn_core.kgc.predictor.tuning import described
+    from ntn_core.kgc.modern.tuning import described
 
     if model.trials:
         tried, own = ", ".join(map(described, model.trials)), vars(model.settings)
@@ -137,7 +137,8 @@ def train(
 
     from ntn_core import kgc
     from ntn_core.files import beside, occupied, replacing
-    from ntn_core.kgc.predictor.model import FORMAT
+
+    FORMAT = kgc.Model.FORMAT
 
     if occupied(out) and not force and not FORMAT.holds(out):
         raise ValueError(f"{out} is not a saved link predictor. To replace it, pass --force")

@@ -1,21 +1,24 @@
 """Saving a model now and then while it trains, so that a killed run loses little."""
 
 import time
+import warnings
 from collections.abc import Callable
 
 INTERVAL = 120  # Seconds.
 
 
 class Checkpoint:
-    """A training loop asks whether one is `due`, brings the model up to date, and calls `save`."""
+    """The epoch driver asks whether one is `due`, brings the model up to date, and calls `save`."""
 
-    def __init__(self, write: Callable[[], None] | None = None) -> None:
+    def __init__(self, write: Callable[[], None]) -> None:
         self.write, self.last = write, time.monotonic()
 
     def due(self) -> bool:
-        return self.write is not None and time.monotonic() - self.last >= INTERVAL
+        return time.monotonic() - self.last >= INTERVAL
 
     def save(self) -> None:
-        if self.write is not None:
+        try:
             self.write()
+        except OSError as error:  # The model in memory is worth more than its copy.
+            warnings.warn(f"no checkpoint, but training goes on: {error}", stacklevel=1)
         self.last = time.monotonic()

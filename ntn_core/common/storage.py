@@ -3,22 +3,21 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ntn_core.common.backends import seeded
 from ntn_core.files import replacing
+from ntn_core.layers import LAYERS
 
 File: TypeAlias = str | os.PathLike[str]
-M = TypeVar("M", bound=nn.Module)
 
 
 class ModelFileError(ValueError):
@@ -31,6 +30,7 @@ class Format:
 
     name: str
     version: int
+    private: bool = False  # Whether it holds a user's data, and so is created for its owner alone.
 
     def write(self, path: File, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """Save `about` as JSON beside the tensors, atomically."""
@@ -40,7 +40,7 @@ class Format:
         content["about"] = torch.frombuffer(encoded, dtype=torch.uint8)
         metadata = {"format": self.name, "format_version": str(self.version)}
         metadata["sha256"] = _checksum(content)
-        with replacing(Path(path).expanduser()) as temporary:
+        with replacing(Path(path).expanduser(), private=self.private) as temporary:
             temporary.write_bytes(safetensors.torch.save(content, metadata))
 
     @contextmanager
@@ -90,40 +90,24 @@ class Format:
 def describe(settings: Any) -> dict[str, Any]:
     """A settings dataclass as part of `about`. Of a user's own layer there is only its name."""
     options = dict(vars(settings))
-    if own := isinstance(options["model"], type):
+    if own := isinstance(options.get("model"), type):
         options["model"] = options["model"].__name__
     return {"settings": options, "own_layer": own}
 
 
-def options_in(about: Mapping[str, Any], layer: type | None, package: str) -> dict[str, Any]:
-    """The fields that `describe` wrote, with `layer` in place of a user's own layer's name."""
-    options = about["settings"]
-    if not about["own_layer"]:
-        return options
-    return options | {"model": own_class(layer, options["model"], package)}
-
-
-def own_class(layer: type | None, name: str, package: str) -> type:
-    """A file holds only the `name` of a user's layer, so its class must be given."""
-    if layer is None:
+def saved_layer(name: str, own: bool, layer: type | None, package: str) -> Any:
+    """The name of a built-in model, or the class `layer` in place of the name of a user's own."""
+    if own and getattr(layer, "__name__", None) != name:
         raise ValueError(f"it uses your own layer: call {package}.load(path, layer={name})")
-    return layer
+    if not own and layer not in (None, LAYERS.get(name)):
+        raise ValueError(f"it uses the built-in model {name!r}, so leave out layer=")
+    return layer if own else name
 
 
-def weights_of(module: nn.Module) -> dict[str, Tensor]:
-    """A module's state, named as in a file."""
-    return {f"weights.{name}": weight for name, weight in module.state_dict().items()}
-
-
-def restore(build: Callable[[], M], tensors: Mapping[str, Tensor], part: str = "") -> M:
-    """A newly built model, whose submodule `part` has the file's weights."""
-    weights = {k.removeprefix("weights."): w for k, w in tensors.items() if "weights." in k}
-    with torch.device("meta"):  # Settings that disagree with the weights allocate nothing.
-        build().get_submodule(part).load_state_dict(weights, assign=True)
-    with seeded(0):
-        model = build()
-    model.get_submodule(part).load_state_dict(weights, assign=True)
-    return model
+def options_in(about: Mapping[str, Any], layer: type | None, package: str) -> dict[str, Any]:
+    """The fields that `describe` wrote."""
+    options = about["settings"]
+    return options | {"model": saved_layer(options["model"], about["own_layer"], layer, package)}
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

@@ -2,7 +2,7 @@
 
 from ntn_core.common.storage import ModelFileError
 from ntn_core.kgc import modern, paper
-from ntn_core.kgc.predictor import tuning
+from ntn_core.kgc.modern import tuning
 from ntn_core.kgc.predictor.fitting import fit
 from ntn_core.kgc.predictor.graph import Graph, family_graph, load_graph, read_graph
 from ntn_core.kgc.predictor.model import Model

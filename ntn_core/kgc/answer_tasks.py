@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ntn_core.common.epochs import UNATTENDED
 from ntn_core.kgc import modern
 from ntn_core.kgc.benchmarks import read_part
 from ntn_core.kgc.predictor import calibration
 from ntn_core.kgc.predictor.fitting import fit
 from ntn_core.kgc.predictor.graph import Graph, load_graph
 from ntn_core.kgc.predictor.storage import load
-from ntn_core.kgc.tasks import MODERN, UNATTENDED, measured
+from ntn_core.kgc.tasks import MODERN, measured
 from ntn_core.runs import Result, Source, Task
 from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
 

@@ -15,6 +15,13 @@ COLUMNS = ["head", "relation", "tail"]
 SPLITS = ("train", "valid", "test")
 
 
+def among(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Which of the triples b are also in a."""
+    if len(a) == 0:
+        return np.zeros(len(b), bool)
+    return pd.MultiIndex.from_arrays(b.T).isin(pd.MultiIndex.from_arrays(a.T))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class NumberedGraph:
     """Each split is an int32 array of rows (head, relation, tail), which index the names."""
@@ -64,6 +71,14 @@ class NumberedGraph:
     def split(self, name: str) -> np.ndarray:
         """The rows of "train", "valid" or "test"."""
         return getattr(self, one_of("split", name, SPLITS))
+
+    def unseen(self, split: str) -> np.ndarray:
+        """The rows of "valid" or "test" that are not also in training."""
+        return self.split(split)[~self._trained[split]]
+
+    @cached_property
+    def _trained(self) -> dict[str, np.ndarray]:
+        return {name: among(self.train, self.split(name)) for name in SPLITS[1:]}
 
     def triples(self, split: str = "train") -> pd.DataFrame:
         """One split by name, with columns head, relation and tail."""

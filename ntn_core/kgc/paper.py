@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -11,25 +11,42 @@ from torch import Tensor
 
 from ntn_core.checks import indices, number, one_of, whole
 from ntn_core.common.backends import choose_backend
-from ntn_core.common.checkpoints import Checkpoint
-from ntn_core.common.progress import each_epoch
+from ntn_core.common.epochs import Method, Steps
 from ntn_core.kgc.graph import NumberedGraph
+from ntn_core.kgc.recipe import Job, Recipe
 from ntn_core.kgc.scorer import Scorer
-from ntn_core.kgc.settings import CommonSettings, Epochs
+from ntn_core.layers import PairLayer
 
 EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
-class Settings(CommonSettings):
-    """The defaults are the paper's for WN18. It trains FB15k for 100 epochs."""
+class Settings(Recipe):
+    """How `kgc.fit(recipe="paper")` trains. The defaults are the paper's for WN18.
 
-    dimension: int = 100  # Complex dimensions for comp and complex.
-    negatives: int = 5  # For the head, and as many for the tail.
+    Attributes:
+        model: "comp", "nn", "ntn", "smd", "diag", "distmult", "complex", or a subclass of
+            `PairLayer`.
+        k: Slices. DistMult and ComplEx always have one.
+        m: The rank of the slices of "smd"; 1 if None.
+        learning_rate: Adagrad's.
+        epochs: All are run, and the last is kept. The paper trains FB15k for 100.
+        seed: Of the start, the order of the facts and the negatives.
+        refit: Whether to end by training again on all the facts, the held-out ones too.
+        dimension: Of an entity; complex dimensions for "comp" and "complex".
+        negatives: Wrong heads for each fact, and as many wrong tails.
+        weight_decay: λ. λθ is added to every gradient.
+        batch_size: Facts in a step.
+        normalize: Entities are scaled to unit length before every "step", as for Table 3, or after
+            every "epoch", as in the authors' later code. A record or file without it means "epoch".
+    """
+
+    name: ClassVar[str] = "paper"
+
+    dimension: int = 100
+    negatives: int = 5
     weight_decay: float = 1e-4
     batch_size: int = 1000
-    # Entities are scaled to unit length before every "step", as for Table 3, or after every
-    # "epoch", as in the authors' later code. A record or file without this setting means "epoch".
     normalize: str = field(default="step", metadata={"unstated": "epoch"})
 
     def __post_init__(self) -> None:
@@ -44,6 +61,24 @@ class Settings(CommonSettings):
         if self.normalize == "step" and self.model == "comp":
             torch.nn.init.normal_(model.embeddings)
         return model
+
+    def method(self, job: Job) -> Method:
+        scorer, graph = job.scorer, job.graph
+        backend = self.backend(len(graph.relations), job.backend, scorer.embeddings.device)
+        trainer, draw = make_trainer(scorer, self, backend), sampler(graph, self)
+        trainer.weigh_down(job.inertia.clamp(max=1e30))  # The kernel multiplies sums by zero.
+
+        def steps() -> Steps:
+            triples, negatives = draw()
+            indices("the training triples", triples[:, ::2], len(graph.entities))
+            indices("the training triples", triples[:, 1], len(graph.relations))
+            yield trainer.epoch(triples, negatives), len(triples)
+
+        return Method(steps, sync=trainer.sync)
+
+    def working_numbers(self, graph: NumberedGraph, layer: PairLayer) -> int:
+        batch = min(self.batch_size, len(graph.train))
+        return 2 * (1 + self.negatives) * (3 * batch * layer.width + len(graph.train))
 
     def backend(
         self, relations: int, wanted: str = "auto", device: str | torch.device = "cpu"
@@ -71,9 +106,11 @@ class TorchTrainer:
         self.model, self.batch_size = model, settings.batch_size
         self.scale_each_step = settings.normalize == "step"
         self.optimizer = torch.optim.Adagrad(
-            model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay,
+            model.parameters(),
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
             eps=EPSILON,
-        )  # fmt: skip
+        )
 
     def epoch(self, triples: np.ndarray, negatives: np.ndarray) -> float:
         model, total = self.model, 0.0
@@ -132,27 +169,3 @@ def sampler(
         graph.train.take(rng.permutation(len(graph.train)), 0),
         rng.integers(len(graph.entities), size=shape, dtype=np.int32),
     )
-
-
-def train(
-    model: Scorer,
-    graph: NumberedGraph,
-    settings: Settings,
-    backend: str,
-    checkpoint: Checkpoint,
-    inertia: Tensor,
-) -> Epochs:
-    """Yield each epoch's mean loss. The model is left as the last finished step leaves it."""
-    trainer, draw = make_trainer(model, settings, backend), sampler(graph, settings)
-    trainer.weigh_down(inertia.clamp(max=1e30))  # The kernel multiplies sums by zero.
-    try:
-        for _ in each_epoch(settings.epochs):
-            triples, negatives = draw()
-            indices("the training triples", triples[:, ::2], len(graph.entities))
-            indices("the training triples", triples[:, 1], len(graph.relations))
-            yield {"loss": trainer.epoch(triples, negatives) / len(graph.train)}
-            if checkpoint.due():
-                trainer.sync()
-                checkpoint.save()
-    finally:
-        trainer.sync()

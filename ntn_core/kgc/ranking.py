@@ -1,102 +1,75 @@
-"""Scores of numbered triples, and their raw and filtered ranks, in bounded memory."""
+"""The raw and filtered ranks of numbered triples, in bounded memory."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pandas as pd
-import torch
 
-from ntn_core.checks import DivergedError
 from ntn_core.common.backends import one_thread
 from ntn_core.common.progress import progress_bar
-from ntn_core.compiled import scoring as compiled
-from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.scorer import Questions, Scoring
 
 KINDS = ["rank", "raw_rank"]
-_SCORES = 2**22  # Held at once, unless a single query has more.
-
-
-@torch.no_grad()
-def scores(model: Scorer, triples: np.ndarray, side: int = 0) -> np.ndarray:
-    """One score per triple, as the answer when its head (0) or its tail (1) is known."""
-    if len(triples) == 0:
-        return np.empty(0, np.float32)
-    E, parts = model.embeddings, []
-    for rows in torch.tensor(triples, device=E.device).long().split(2048):
-        anchors, others = E[rows[:, 2 * side]], E[rows[:, 2 - 2 * side], None]
-        parts.append(model(anchors, *model.direct(rows[:, 1], side)).scores(others))
-    return finite(torch.cat(parts)[:, 0].cpu().numpy())
-
-
-def chunk(entities: int) -> int:
-    """How many queries to score at once against so many entities."""
-    return int(np.clip(_SCORES // entities, 1, 96))
-
-
-def all_scores(
-    model: Scorer, among: np.ndarray | None = None
-) -> Callable[[np.ndarray, np.ndarray, int], np.ndarray]:
-    """A function from (anchors, relations, side) to the scores of all entities, or those `among`.
-
-    Its result is (queries, entities).
-    """
-    vectors = model.embeddings.detach()
-    E = vectors if among is None else vectors[torch.as_tensor(among, device=vectors.device)]
-    blocks = compiled.transposed(E) if E.is_cpu and E.dtype == torch.float32 else None
-
-    @torch.no_grad()
-    def score(anchor: np.ndarray, relation: np.ndarray, side: int) -> np.ndarray:
-        anchors, relations = (torch.as_tensor(x, device=E.device) for x in (anchor, relation))
-        query = model(vectors[anchors], *model.direct(relations, side))
-        if blocks is None:
-            return finite(query.scores(E).cpu().numpy())
-        return finite(compiled.scores(query.A, query.c, query.u, blocks)[:, : len(E)])
-
-    return score
-
-
-def finite(scores: np.ndarray) -> np.ndarray:
-    if not np.isfinite(scores).all():
-        raise DivergedError("the model gives non-finite scores")
-    return scores
+ENDS = ("tail", "head")  # What is predicted when side 0 or side 1 is known.
 
 
 @one_thread()
 def ranks(
-    model: Scorer, triples: np.ndarray, facts: np.ndarray, progress: bool = False
+    model: Scoring, triples: np.ndarray, facts: np.ndarray, progress: bool = False
 ) -> pd.DataFrame:
     """The ranks of each triple's tail and head. Ties get their mean rank.
 
-    The filtered rank leaves out the query's other answers among `facts`.
+    The filtered rank leaves out the question's other answers among `facts`.
     All tails come first, then all heads. Columns: predict ("tail" or "head"), rank, raw_rank.
     """
-    if not all(p.sum().isfinite() for p in model.parameters()):  # tanh would hide an infinity.
-        raise DivergedError("the model has non-finite weights")
-    entities, score, parts = len(model.embeddings), all_scores(model), []
-    step = chunk(entities)
+    result = np.empty((2, len(triples), 2))
     with progress_bar(None, progress, total=2 * len(triples), unit="query") as bar:
-        for side, predict in enumerate(("tail", "head")):
-            asked, known = (
-                x[:, 1].astype(np.int64) * entities + x[:, 2 * side] for x in (triples, facts)
-            )
-            queries, query_of = np.unique(asked, return_inverse=True)  # Each is scored once.
-            members = np.argsort(query_of, kind="stable")
-            bounds = np.searchsorted(query_of[members], np.arange(len(queries) + 1))
-            relevant = np.isin(known, queries)
-            pairs = np.searchsorted(queries, known[relevant]) * entities
-            pairs = np.unique(pairs + facts[relevant, 2 - 2 * side])
-            answers = np.split(
-                pairs % entities, np.searchsorted(pairs, np.arange(1, len(queries)) * entities)
-            )
-            result = np.empty((len(triples), 2))
-            for start in range(0, len(queries), step):
-                relation, anchor = np.divmod(queries[start : start + step], entities)
-                for query, scores in enumerate(score(anchor, relation, side), start):
-                    for i in members[bounds[query] : bounds[query + 1]]:
-                        result[i] = _rank(scores, triples[i, 2 - 2 * side], answers[query])
-                bar.update(bounds[start + len(anchor)] - bounds[start])
-            parts.append(pd.DataFrame(result, columns=KINDS).assign(predict=predict))
-    return pd.concat(parts, ignore_index=True)
+        for side in (0, 1):
+            for members, scores, answers in asking(model, triples, facts, side):
+                for i in members:
+                    result[side, i] = _rank(scores, triples[i, 2 - 2 * side], answers)
+                bar.update(len(members))
+    return table(result)
+
+
+def table(ranks: np.ndarray) -> pd.DataFrame:
+    """(tail or head, triples, filtered or raw) as the rows of a frame."""
+    rows = pd.DataFrame(ranks.reshape(-1, 2), columns=KINDS)
+    return rows.assign(predict=np.repeat(ENDS, ranks.shape[1]))
+
+
+def asking(
+    model: Scoring, triples: np.ndarray, facts: np.ndarray, side: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Score each different question that the triples put when `side` is known.
+
+    Yields which triples put it, the scores of all entities, and its answers among `facts`.
+    """
+    blank = 2 - 2 * side
+    _, first, question = np.unique(_keys(triples, blank), return_index=True, return_inverse=True)
+    members = np.split(np.argsort(question, kind="stable"), np.cumsum(np.bincount(question))[:-1])
+    asked = triples[first]
+    scores = chain.from_iterable(model.all_scores(Questions(asked[:, 2 * side], asked[:, 1], side)))
+    return zip(members, scores, known_answers(facts, asked, blank), strict=False)
+
+
+def known_answers(facts: np.ndarray, triples: np.ndarray, blank: int) -> Iterator[np.ndarray]:
+    """For each triple, the different names that the facts have in its column `blank`."""
+    keys, asked = _keys(facts, blank), _keys(triples, blank)
+    relevant = np.flatnonzero(np.isin(keys, asked))
+    relevant = relevant[np.lexsort((facts[relevant, blank], keys[relevant]))]
+    keys, names = keys[relevant], facts[relevant, blank]
+    fresh = (np.diff(keys, prepend=-1) != 0) | (np.diff(names, prepend=-1) != 0)
+    keys, names = keys[fresh], names[fresh]
+    for start, end in zip(keys.searchsorted(asked), keys.searchsorted(asked, "right"), strict=True):
+        yield names[start:end]
+
+
+def _keys(triples: np.ndarray, blank: int) -> np.ndarray:
+    """One number for the two columns of a triple that are not `blank`."""
+    first, second = np.delete(triples, blank, 1).astype(np.int64).T
+    return first << 32 | second
 
 
 def _rank(scores: np.ndarray, target: int, answers: np.ndarray) -> tuple[float, float]:

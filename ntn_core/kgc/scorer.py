@@ -1,11 +1,36 @@
 """The score of section 6.1, on numbered entities and relations."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ntn_core.checks import DivergedError
 from ntn_core.layers import PairLayer
+
+_SCORES = 2**22  # Held at once, unless a single question has more.
+
+
+class Questions(NamedTuple):
+    """Numbered triples with one end open."""
+
+    anchors: np.ndarray  # The known end of each.
+    relations: np.ndarray
+    side: int  # Which end that is: 0 for the head, 1 for the tail.
+
+
+class Scoring(Protocol):
+    """All that ranking, answering and calibration ask of a model. Higher is likelier."""
+
+    def scores(self, triples: np.ndarray, side: int = 0) -> np.ndarray:
+        """One score per triple, as the answer when its head (0) or its tail (1) is known."""
+
+    def all_scores(
+        self, questions: Questions, among: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        """The scores of all entities, or of those `among`, in blocks of (questions, entities)."""
 
 
 class Query(NamedTuple):
@@ -57,3 +82,39 @@ class Scorer(nn.Module):
         if self.u is None:
             return Query(A, c, None)
         return Query(A / self.scale, c / self.scale, self.u.index_select(0, group))
+
+    @torch.no_grad()
+    def scores(self, triples: np.ndarray, side: int = 0) -> np.ndarray:
+        if len(triples) == 0:
+            return np.empty(0, np.float32)
+        E, parts = self.embeddings, []
+        for rows in torch.tensor(triples, device=E.device).long().split(2048):
+            anchors, others = E[rows[:, 2 * side]], E[rows[:, 2 - 2 * side], None]
+            parts.append(self(anchors, *self.direct(rows[:, 1], side)).scores(others))
+        return _finite(torch.cat(parts)[:, 0].cpu().numpy())
+
+    @torch.no_grad()
+    def all_scores(
+        self, questions: Questions, among: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        if not all(p.sum().isfinite() for p in self.parameters()):  # tanh would hide an infinity.
+            raise DivergedError("the model has non-finite weights")
+        vectors, blocks = self.embeddings.detach(), None
+        E = vectors if among is None else vectors[torch.tensor(among, device=vectors.device)]
+        if len(questions.anchors) > 1 and E.is_cpu and E.dtype == torch.float32:
+            from ntn_core.compiled import scoring as compiled  # One question is not worth its load.
+
+            blocks = compiled.transposed(E)
+        asked = torch.tensor(np.stack(questions[:2]), device=E.device).long()
+        for anchors, relations in asked.split(int(np.clip(_SCORES // len(E), 1, 96)), 1):
+            query = self(vectors[anchors], *self.direct(relations, questions.side))
+            if blocks is None:
+                yield _finite(query.scores(E).cpu().numpy())
+            else:
+                yield _finite(compiled.scores(query.A, query.c, query.u, blocks)[:, : len(E)])
+
+
+def _finite(scores: np.ndarray) -> np.ndarray:
+    if not np.isfinite(scores).all():
+        raise DivergedError("the model gives non-finite scores")
+    return scores

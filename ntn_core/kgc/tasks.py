@@ -3,25 +3,25 @@
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from ntn_core.common.choices import own_layer
+from ntn_core.common.epochs import UNATTENDED
 from ntn_core.common.progress import columns
 from ntn_core.kgc import modern, paper, ranking
 from ntn_core.kgc.graph import SPLITS
 from ntn_core.kgc.predictor.fitting import fit
 from ntn_core.kgc.predictor.graph import Graph, load_graph
-from ntn_core.kgc.predictor.model import Model, Settings
+from ntn_core.kgc.predictor.model import Model
 from ntn_core.kgc.predictor.storage import load
 from ntn_core.kgc.reading import read_triples
+from ntn_core.kgc.recipe import Recipe
 from ntn_core.kgc.scorer import Query
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
 
-UNATTENDED: dict[str, Any] = {"progress": False, "keep_on_interrupt": False}  # For `fit`.
 RANKING = ("mrr", "raw_mrr", "hits1", "hits3", "hits10")
 _TRAIN_SAMPLE = 2000  # Training triples behind `train_mrr`.
 
@@ -62,9 +62,8 @@ def without_tanh(_: object, __: object, query: Query) -> Query:
     return Query(u.unsqueeze(1) @ A, (u * c).sum(1, keepdim=True), None)
 
 
-def _fit(settings: Settings, graph: Graph) -> Model:
-    recipe = "paper" if isinstance(settings, paper.Settings) else "modern"
-    return fit(graph, **vars(settings), recipe=recipe, **UNATTENDED)
+def _fit(settings: Recipe, graph: Graph) -> Model:
+    return fit(graph, **vars(settings), recipe=settings.name, **UNATTENDED)
 
 
 def _paper(settings: paper.Settings, graph: Graph) -> Result:

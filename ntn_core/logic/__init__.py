@@ -4,8 +4,9 @@ from ntn_core.common.storage import ModelFileError
 from ntn_core.logic.data import generate, generate_examples, load_corpus, read_examples
 from ntn_core.logic.exact import exact_model
 from ntn_core.logic.formulas import RELATIONS, Formula, FormulaError, parse, relation, show
-from ntn_core.logic.model import Model, load
+from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Example, Pairs
+from ntn_core.logic.storage import load
 from ntn_core.logic.tied import fit_tied
 from ntn_core.logic.training import Settings, fit
 

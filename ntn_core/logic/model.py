@@ -1,30 +1,34 @@
 """Figure 1: recursive composition, a comparison layer and a softmax classifier."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ntn_core.checks import DivergedError
-from ntn_core.common.choices import LayerFactory, layer_factory, takes_rank
+from ntn_core.common.choices import LayerFactory, takes_rank
 from ntn_core.common.levels import by_level
-from ntn_core.common.storage import File, Format, own_class, restore, weights_of
-from ntn_core.layers import LAYERS, PairLayer
+from ntn_core.common.model import BaseModel
+from ntn_core.common.storage import Format, describe
+from ntn_core.layers import LAYERS
 from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.formulas import RELATIONS, Formula, as_formula
 from ntn_core.logic.pairs import COMPARE, Example, Pairs
 
-FORMAT = Format("ntn-core logic model", 2)
 BUILT_IN = LAYERS | AS_CODED
 
 
-class Model(nn.Module):
+class Model(BaseModel):
     """A recursive network over pairs of formulas, built from any pair layer.
 
     The paper gives each negated variable a vector. With `learned_not`, `not` has a set of the
     layer's weights instead, as `and` and `or` do, and its operand is both of the layer's inputs.
+    Its `settings` are None unless `fit` or `fit_tied` made it.
     """
+
+    FORMAT = Format("ntn-core logic model", 2)
 
     def __init__(
         self,
@@ -34,10 +38,9 @@ class Model(nn.Module):
         k: int = 75,
         learned_not: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(None)
         self.variables, self.learned_not = tuple(variables), learned_not
         connectives, signs = (3, 1) if learned_not else (2, 2)
-        self.history: list[dict[str, float]] = []  # One row per epoch of training.
         self.scoring_batch = 512  # Pairs that `classes` compares at once.
         compare = layer(n, k)
         self.compose = layer(n, compare.width, groups=connectives)  # `and`, `or`, `not`
@@ -63,10 +66,11 @@ class Model(nn.Module):
         row = np.concatenate([np.arange(leaves), leaves + np.cumsum(inner) - 1])
         children = row[pairs.children + offset * (pairs.children >= leaves)]
         stage = 3 * pairs.level + np.minimum(pairs.layer, 2)  # A stage has one connective.
-        values = by_level(
-            self.leaves, children[inner], stage[inner],
-            lambda x1, x2, number: torch.tanh(self.compose(x1, x2, number % 3)),
-        )  # fmt: skip
+
+        def join(x1: Tensor, x2: Tensor, stage: int) -> Tensor:
+            return torch.tanh(self.compose(x1, x2, stage % 3))
+
+        values = by_level(self.leaves, children[inner], stage[inner], join)
         left, right = torch.as_tensor(children[~inner].T, device=values.device)
         return values.index_select(0, left), values.index_select(0, right)
 
@@ -93,16 +97,20 @@ class Model(nn.Module):
         """The percentage of pairs whose label the model gives."""
         return 100 * float(np.mean(self.classes(pairs) == pairs.labels))
 
+    def evaluate(self, pairs: Pairs) -> dict[str, float]:
+        """The `accuracy` on a split of a `Corpus`."""
+        return {"accuracy": self.accuracy(pairs)}
+
     def predict(self, left: Formula, right: Formula) -> str:
         """The model's answer for two formulas over its variables: one of = < > ^ | v #."""
         example = Example("#", as_formula(left), as_formula(right))
         pairs = Pairs.encode([example], self.variables, self.learned_not)
         return RELATIONS[self.classes(pairs)[0]]
 
-    def save(self, path: File) -> None:
-        """Write one safetensors file, atomically, for `logic.load`."""
+    def _about(self) -> dict[str, Any]:
         kind, names = type(self.compare), {layer: name for name, layer in BUILT_IN.items()}
-        about = {
+        return {
+            "settings": None if self.settings is None else describe(self.settings)["settings"],
             "layer": names.get(kind, kind.__name__),
             "own_layer": kind not in names,
             "n": self.compare.n,
@@ -111,20 +119,4 @@ class Model(nn.Module):
             "variables": self.variables,
             "learned_not": self.learned_not,
             "scoring_batch": self.scoring_batch,
-            "history": self.history,
         }
-        FORMAT.write(path, about, weights_of(self))
-
-
-def load(path: File, layer: type[PairLayer] | None = None) -> Model:
-    """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
-    with FORMAT.read(path) as (about, tensors):
-        if about["own_layer"]:
-            kind = own_class(layer, about["layer"], "logic")
-        else:
-            kind = BUILT_IN[about["layer"]]
-        learned_not = about.get("learned_not", False)  # Version 1 lacks it.
-        shape = about["variables"], about["n"], about["k"], learned_not
-        model = restore(lambda: Model(layer_factory(kind, about["m"]), *shape), tensors)
-        model.scoring_batch, model.history = about["scoring_batch"], about["history"]
-    return model

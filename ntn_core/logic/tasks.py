@@ -10,12 +10,14 @@ import pandas as pd
 import torch
 
 from ntn_core.common.choices import own_layer
+from ntn_core.common.epochs import UNATTENDED
 from ntn_core.common.progress import columns
 from ntn_core.logic import tied
 from ntn_core.logic.data import generate, load_corpus
 from ntn_core.logic.exact import exact_model
-from ntn_core.logic.model import Model, load
+from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Pairs
+from ntn_core.logic.storage import load
 from ntn_core.logic.training import Settings, fit
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
 
@@ -78,7 +80,7 @@ def accuracies(classify: Callable[[Pairs], Any], corpus: Corpus) -> dict[str, fl
 
 
 def _fit(settings: Settings, corpus: Corpus) -> Model:
-    return fit(corpus, **vars(settings), progress=False)
+    return fit(corpus, **vars(settings), **UNATTENDED)
 
 
 def _paper(settings: Settings, corpus: Corpus) -> Result:
@@ -99,7 +101,7 @@ def _seconds(settings: Settings, size: int) -> float:
 
 
 def _fit_tied(settings: tied.Settings, corpus: Corpus) -> Model:
-    return tied.fit_tied(corpus, **vars(settings), progress=False)
+    return tied.fit_tied(corpus, **vars(settings), **UNATTENDED)
 
 
 def _tied(settings: tied.Settings, corpus: Corpus) -> Result:

@@ -4,8 +4,7 @@ If every coordinate is treated alike, none can learn a trick of its own, and eac
 behave as one consistent assignment of the variables. Training sees only the labelled pairs.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parametrize
 
 from ntn_core.checks import number, one_of, whole
-from ntn_core.common.backends import one_thread, seeded
+from ntn_core.common import epochs
+from ntn_core.common.backends import one_thread, seeded, usable_device
 from ntn_core.common.choices import make_settings
-from ntn_core.common.epochs import run_epochs
 from ntn_core.layers import NTNDiag
 from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Pairs
@@ -27,15 +26,28 @@ TIES = ("composition", "comparison", "negation")
 
 @dataclass(frozen=True)
 class Settings:
+    """How `logic.fit_tied` trains.
+
+    Attributes:
+        ties: Which of "composition", "comparison" and "negation" treat all coordinates alike.
+        dimension: Of a formula's vector.
+        k: Outputs of the comparison layer.
+        learning_rate: AdamW's peak, in one cycle.
+        weight_decay: AdamW's.
+        batch_size: Pairs in a step.
+        epochs: All are run, and the last is kept.
+        seed: Of the starts and of the order of the pairs.
+        restarts: At most. Training starts afresh as long as it gets any validation pair wrong.
+    """
+
     ties: tuple[str, ...] = TIES
     dimension: int = 64
     k: int = 32
-    learning_rate: float = 0.03  # AdamW's peak, in one cycle.
+    learning_rate: float = 0.03
     weight_decay: float = 0.01
     batch_size: int = 256
     epochs: int = 10
     seed: int = 0
-    # At most. Training starts afresh as long as it gets any validation pair wrong.
     restarts: int = field(default=0, metadata={"unstated": 0})
 
     def __post_init__(self) -> None:
@@ -66,7 +78,7 @@ class _Composition(nn.Module):
         return a * x1 * x2 + b * (x1 + x2) + c
 
     def write(self, layer: NTNDiag) -> None:
-        (a, b, c), eye = self.abc.T[..., None, None], torch.eye(layer.n)
+        (a, b, c), eye = self.abc.T[..., None, None], torch.eye(layer.n, device=self.abc.device)
         layer.w.copy_(a * eye)
         layer.V.copy_(b * torch.cat([eye, eye], 1))
         layer.b.copy_(c[:, 0])
@@ -99,6 +111,7 @@ class _Negation(nn.Module):
 
 def tied_model(variables: tuple[str, ...], settings: Settings, learned_not: bool = False) -> Model:
     model = Model(NTNDiag, variables, settings.dimension, settings.k, learned_not)
+    model.settings = settings
     nn.init.normal_(model.leaves, std=0.5)
     if "composition" in settings.ties:
         model.add_module("compose", _Composition(len(model.compose.b)))
@@ -124,8 +137,8 @@ def untie(tied: Model) -> Model:
             source.write(target)
         else:
             target.load_state_dict(source.state_dict())
-    model.history = tied.history
-    return model
+    model.settings, model.history, model.interrupted = tied.settings, tied.history, tied.interrupted
+    return model.to(tied.leaves.device).eval()
 
 
 def connectives(model: Model) -> Tensor:
@@ -136,49 +149,62 @@ def connectives(model: Model) -> Tensor:
 
 
 @one_thread()
-def fit_tied(corpus: Corpus, *, progress: bool = True, **options: Any) -> Model:
+def fit_tied(
+    corpus: Corpus,
+    *,
+    device: str | torch.device = "cpu",
+    progress: bool = True,
+    keep_on_interrupt: bool = True,
+    **options: Any,
+) -> Model:
     """Train with ties, and return the last epoch as an RNTN-Diag.
 
-    `options` are `Settings`. Where the corpus has `not` learned, the defaults are `LEARNED_NOT`.
+    `options` are fields of :class:`~ntn_core.logic.tied.Settings`, and the rest is as in `fit`.
+    Where the corpus has `not` learned, the defaults are a `dimension` of 128 and four `restarts`.
     If there were restarts, the result is the start that validates best, and the last row of its
     history counts the `starts`.
     """
     defaults = LEARNED_NOT if corpus.train.learned_not else Settings()
     s = make_settings(Settings, **vars(defaults) | options)
     corpus.train.check()
-    if s.restarts == 0:
-        return _train(corpus.train, s, progress)
-    if len(corpus.valid) == 0:
+    if s.restarts and len(corpus.valid) == 0:
         raise ValueError("restarts are chosen on validation pairs. With none, pass restarts=0")
     tried: list[tuple[float, Model]] = []
     for seed in [s.seed, *np.random.SeedSequence(s.seed).generate_state(s.restarts).tolist()]:
-        model = _train(corpus.train, replace(s, seed=seed), progress)
+        with seeded(seed):
+            tied = tied_model(corpus.train.variables, s, corpus.train.learned_not)
+        method = _method(tied.to(usable_device(device)), corpus.train, seed)
+        epochs.train(tied, method, progress, keep_on_interrupt)
+        model = untie(tied)
+        if s.restarts == 0:
+            return model
         tried.append((model.accuracy(corpus.valid), model))
-        if tried[-1][0] == 100:
+        if tried[-1][0] == 100 or tied.interrupted:
             break
     accuracy, model = max(tried, key=lambda start: start[0])
-    model.history[-1] |= {"valid_accuracy": accuracy, "starts": len(tried)}
+    model.interrupted = tied.interrupted
+    if model.history:
+        model.history[-1] |= {"valid_accuracy": accuracy, "starts": len(tried)}
     return model
 
 
-def _train(pairs: Pairs, s: Settings, progress: bool) -> Model:
-    with seeded(s.seed):
-        model = tied_model(pairs.variables, s, pairs.learned_not)
-    firsts, rng = range(0, len(pairs), s.batch_size), np.random.default_rng(s.seed)
+def _method(model: Model, pairs: Pairs, seed: int) -> epochs.Method:
+    s = model.settings
+    firsts, rng = range(0, len(pairs), s.batch_size), np.random.default_rng(seed)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=s.weight_decay, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, s.learning_rate, s.epochs * len(firsts)
     )
 
-    def steps() -> Iterator[tuple[float, int]]:
+    def steps() -> epochs.Steps:
         order = rng.permutation(len(pairs))
         for batch in (pairs[order[first : first + s.batch_size]] for first in firsts):
-            loss = cross_entropy(model(batch), torch.as_tensor(batch.labels))
+            logits = model(batch)
+            loss = cross_entropy(logits, torch.as_tensor(batch.labels, device=logits.device))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
             yield loss.item() * len(batch), len(batch)
 
-    run_epochs(model, steps, s.epochs, progress)
-    return untie(model)
+    return epochs.Method(steps)

@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from ntn_core.checks import number, whole
+from ntn_core.common import epochs
 from ntn_core.common.backends import choose_backend, one_thread, seeded
 from ntn_core.common.choices import (
     LayerFactory,
@@ -18,7 +19,6 @@ from ntn_core.common.choices import (
     make_settings,
 )
 from ntn_core.common.memory import device_memory
-from ntn_core.common.progress import check_loss, check_weights, each_epoch
 from ntn_core.logic.as_coded import AS_CODED
 from ntn_core.logic.model import BUILT_IN, Model
 from ntn_core.logic.pairs import Corpus, Pairs
@@ -28,12 +28,24 @@ RHO, EPSILON = 0.95, 1e-7  # The authors' AdaDelta, not torch's defaults.
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the paper's, which gives the plain RNN a `dimension` of 45 instead."""
+    """How `logic.fit` trains. The defaults are the paper's.
+
+    Attributes:
+        model: "nn", "ntn", "smd", "diag", "comp", "ntn_as_coded", "smd_as_coded", or a subclass of
+            `PairLayer`.
+        dimension: Of a formula's vector; complex dimensions for "comp". The paper gives "nn" 45.
+        k: Outputs of the comparison layer.
+        m: The rank of the slices of "smd"; 1 if None.
+        weight_decay: λ. λθ is added to every gradient.
+        batch_size: Pairs in a step.
+        epochs: All are run, and the last is kept.
+        seed: Of the start and of the order of the pairs.
+    """
 
     model: ModelChoice = "diag"
     dimension: int = 25
-    k: int = 75  # Outputs of the comparison layer.
-    m: int | None = None  # Rank of SMD's slices.
+    k: int = 75
+    m: int | None = None
     weight_decay: float = 1e-4
     batch_size: int = 25
     epochs: int = 100
@@ -103,6 +115,7 @@ def prepare(
     shape = pairs.variables, settings.dimension, settings.k, pairs.learned_not
     with seeded(settings.seed):
         model = Model(settings.factory(), *shape).to(device)
+    model.settings = settings
     if settings.model == "smd_as_coded":  # Its answers depend on the batch.
         model.scoring_batch = settings.batch_size
     return model, make_trainer(model, pairs, settings, backend)
@@ -128,6 +141,7 @@ def fit(
     backend: str = "auto",
     device: str | torch.device = "cpu",
     progress: bool = True,
+    keep_on_interrupt: bool = True,
     **options: Any,
 ) -> Model:
     """Train a model on `corpus.train` and return it as the last epoch leaves it.
@@ -139,19 +153,23 @@ def fit(
         backend: "numba", "torch", or "auto" for the faster one that applies.
         device: Where the torch backend trains.
         progress: Whether to show a progress bar.
-        options: Any field of `Settings`.
+        keep_on_interrupt: On Ctrl-C, warn and return the model so far instead of raising.
+        options: Any field of :class:`Settings`.
     """
     settings = make_settings(Settings, model=model, **options)
     network, trainer = prepare(corpus.train, settings, backend, device)
     rng = np.random.default_rng(settings.seed)
-    for epoch in each_epoch(settings.epochs, progress):
-        row = {"epoch": epoch, "loss": trainer.epoch(rng.permutation(len(corpus.train)))}
-        check_loss(row["loss"], epoch)
-        if epoch % 20 == 0 or epoch in (5, 10, settings.epochs):
-            trainer.sync()
-            check_weights(network)
-            if len(corpus.valid):
-                row["valid_accuracy"] = network.accuracy(corpus.valid)
-        network.history.append(row)
-    network.zero_grad()
+
+    def steps() -> epochs.Steps:
+        yield trainer.epoch(rng.permutation(len(corpus.train))), 1
+
+    def validate() -> dict[str, float]:
+        epoch = len(network.history) + 1
+        if len(corpus.valid) == 0 or not (epoch % 20 == 0 or epoch in (5, 10, settings.epochs)):
+            return {}  # It would take longer than a compiled epoch.
+        trainer.sync()
+        return network.evaluate(corpus.valid)
+
+    method = epochs.Method(steps, validate, sync=trainer.sync)
+    epochs.train(network, method, progress, keep_on_interrupt)
     return network

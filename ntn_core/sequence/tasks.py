@@ -7,6 +7,7 @@ import torch
 
 from ntn_core.checks import one_of, whole
 from ntn_core.common.backends import seeded
+from ntn_core.common.epochs import UNATTENDED
 from ntn_core.common.progress import columns
 from ntn_core.compiled.packing import denormals_flushed
 from ntn_core.runs import Result, Source, Task, Training
@@ -95,7 +96,7 @@ def _bound(s: RandomNetworks, _: None) -> Result:
 
 @denormals_flushed()
 def _fit(settings: Settings, texts: Texts) -> Classifier:
-    return fit(texts, **vars(settings), progress=False)
+    return fit(texts, **vars(settings), **UNATTENDED)
 
 
 @denormals_flushed()

@@ -1,8 +1,8 @@
 """One layer composes every pair of children, and one softmax labels every node."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ from ntn_core.checks import DivergedError, number, whole
 from ntn_core.common.backends import one_thread
 from ntn_core.common.choices import ModelChoice, check_choice, layer_factory
 from ntn_core.common.levels import by_level
-from ntn_core.common.storage import File, Format, describe, options_in, restore, weights_of
+from ntn_core.common.model import BaseModel
+from ntn_core.common.storage import File, Format, describe, options_in
 from ntn_core.layers import LAYERS, PairLayer
 from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
 from ntn_core.trees.reading import Tree, parse
@@ -22,24 +23,38 @@ from ntn_core.trees.reading import Tree, parse
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT = Format("ntn-core tree classifier", 1)
 Trees: TypeAlias = Iterable[Tree] | Tree | str  # Text is parsed.
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Defaults that are meant to need no tuning."""
+    """How `trees.fit` trains. The defaults are meant to need no tuning.
+
+    Attributes:
+        model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`.
+        dimension: Of every vector; complex dimensions for "comp". The layer has as many slices as
+            a vector has real numbers.
+        m: The rank of the slices of "smd"; 1 if None.
+        learning_rate: Adagrad's. Slices with more weights than a diagonal take a lower one.
+        word_rate: Adagrad's, for the words' vectors.
+        dropout: Of the words' vectors, and of the softmax's input.
+        lowercase: Whether words, but not labels, lose their capitals.
+        batch_size: Trees in a step. An epoch passes over few trees until it has 100 steps.
+        epochs: At most.
+        patience: Stop after this many epochs without a better validation accuracy or loss.
+        seed: Of the start, the order of the trees, dropout and a drawn validation split.
+    """
 
     model: ModelChoice = "diag"
-    dimension: int = 32  # Complex dimensions for comp.
-    m: int | None = None  # Rank of SMD's slices.
-    learning_rate: float = 0.05  # Adagrad's.
-    word_rate: float = 0.1  # The same, for the words' vectors.
-    dropout: float = 0.3  # Of the words' vectors, and of the softmax's input.
+    dimension: int = 32
+    m: int | None = None
+    learning_rate: float = 0.05
+    word_rate: float = 0.1
+    dropout: float = 0.3
     lowercase: bool = True
     batch_size: int = 25
-    epochs: int = 30  # At most.
-    patience: int = 3  # Epochs without a better validation accuracy or loss.
+    epochs: int = 30
+    patience: int = 3
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -63,13 +78,14 @@ def as_trees(trees: Trees) -> list[Tree]:
     return listed
 
 
-class Model(nn.Module):
+class Model(BaseModel):
     """A recursive network with its `words`, `labels`, `settings` and `history`."""
 
+    FORMAT = Format("ntn-core tree classifier", 1)
+
     def __init__(self, words: Sequence[str], labels: Sequence[str], settings: Settings) -> None:
-        super().__init__()
-        self.words, self.labels, self.settings = tuple(words), tuple(labels), settings
-        self.history: list[dict[str, float]] = []
+        super().__init__(settings)
+        self.words, self.labels = tuple(words), tuple(labels)
         self._numbers = {word: i for i, word in enumerate(words, NOTHING + 1)}
         layer = layer_factory(settings.model, settings.m)
         width = layer(settings.dimension, 1).width
@@ -148,16 +164,15 @@ class Model(nn.Module):
             raise ValueError(f"plot takes one tree, not {len(trees)}")
         return picture(trees[0], self.probabilities(self.encode(trees)).argmax(1), self.labels)
 
-    def save(self, path: File) -> None:
-        """Write one safetensors file, atomically, for `trees.load`."""
-        about = {"words": self.words, "labels": self.labels, "history": self.history}
-        FORMAT.write(path, about | describe(self.settings), weights_of(self))
+    def _about(self) -> dict[str, Any]:
+        return {"words": self.words, "labels": self.labels, **describe(self.settings)}
+
+    def _same_data(self, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bool:
+        return (tuple(about["words"]), tuple(about["labels"])) == (self.words, self.labels)
 
 
 def load(path: File, layer: type[PairLayer] | None = None) -> Model:
     """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
-    with FORMAT.read(path) as (about, tensors):
-        settings = Settings(**options_in(about, layer, "trees"))
-        model = restore(lambda: Model(about["words"], about["labels"], settings), tensors)
-        model.history = about["history"]
-    return model
+    with Model.FORMAT.read(path) as (about, tensors):
+        parts = about["words"], about["labels"], Settings(**options_in(about, layer, "trees"))
+        return Model._restored(lambda: Model(*parts), about, tensors)

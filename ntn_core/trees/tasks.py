@@ -8,6 +8,7 @@ from functools import cache, cached_property
 import torch
 
 from ntn_core.common.choices import layer_factory, own_layer
+from ntn_core.common.epochs import UNATTENDED
 from ntn_core.common.progress import columns
 from ntn_core.files import EXAMPLES
 from ntn_core.runs import Result, Source, Task, Training
@@ -55,7 +56,7 @@ def generated() -> Source:
 
 
 def _fit(settings: Settings, bank: Treebank) -> Model:
-    return fit(bank.train, **vars(settings), valid=bank.valid, progress=False)
+    return fit(bank.train, **vars(settings), valid=bank.valid, **UNATTENDED)
 
 
 def _sentiment(settings: Settings, bank: Treebank) -> Result:

@@ -11,26 +11,29 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from ntn_core.common.backends import one_thread, seeded
+from ntn_core.common import epochs
+from ntn_core.common.averaging import RunningAverage
+from ntn_core.common.backends import one_thread, seeded, usable_device
 from ntn_core.common.choices import ModelChoice, make_settings
-from ntn_core.common.epochs import run_epochs
-from ntn_core.common.memory import fits_in_memory
+from ntn_core.common.memory import device_memory, fits_in_memory
 from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
 from ntn_core.trees.model import Model, Settings, Trees, as_trees
 from ntn_core.trees.reading import Tree
 
 _LEAST_STEPS = 100  # In an epoch. Few trees are passed over several times, so that patience holds.
 _SNAPSHOT_EVERY = 10  # Steps.
-_RECENCY = 5  # Snapshot t weighs about t to this power less one.
 
 
 @one_thread()
+@device_memory()
 def fit(
     train: Trees,
     model: ModelChoice = "diag",
     *,
     valid: Trees | None = None,
+    device: str | torch.device = "cpu",
     progress: bool = True,
+    keep_on_interrupt: bool = True,
     **options: Any,
 ) -> Model:
     """Train a classifier on every labelled node, stopping once validation stalls.
@@ -40,9 +43,12 @@ def fit(
     Args:
         train: From `read_trees`.
         model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`.
-        valid: The trees that decide when to stop. By default a tenth of `train` is held out.
+        valid: The trees that decide when to stop. By default a tenth of `train` is held out. With
+            fewer than ten trees none is, and training runs for all its epochs.
+        device: Where it trains.
         progress: Whether to show a progress bar.
-        options: Any field of `Settings`.
+        keep_on_interrupt: On Ctrl-C, warn and return the best model so far instead of raising.
+        options: Any field of :class:`Settings`.
     """
     settings = make_settings(Settings, model=model, **options)
     rng, train = np.random.default_rng(settings.seed), as_trees(train)
@@ -50,14 +56,16 @@ def fit(
         raise ValueError(f"the root of training tree {unlabelled[0]} has no label")
     if valid is None:
         shuffled, tenth = [train[i] for i in rng.permutation(len(train))], len(train) // 10
-        train, valid = shuffled[tenth:], shuffled[:tenth] or shuffled
+        train, valid = shuffled[tenth:], shuffled[:tenth] or None
     with seeded(settings.seed):  # For the start, and for dropout.
         average, rare = _start(train, settings)
-        trainer, held_out = _Trainer(average, rare, rng), average.encode(valid)
-        run_epochs(
-            average, partial(trainer.epoch, average.encode(train)), settings.epochs, progress,
-            partial(average.scores, held_out), _standing, settings.patience,
-        )  # fmt: skip
+        trainer = _Trainer(average.to(usable_device(device)), rare, rng)
+        steps = partial(trainer.epoch, average.encode(train))
+        method = epochs.Method(steps)
+        if valid is not None:
+            validate = partial(average.scores, average.encode(valid))
+            method = epochs.Method(steps, validate, _standing, patience=settings.patience)
+        epochs.train(average, method, progress, keep_on_interrupt)
     return average
 
 
@@ -86,7 +94,7 @@ class _Trainer:
 
     def __init__(self, average: Model, rare: np.ndarray, rng: np.random.Generator) -> None:
         self.average, self.moving = average, copy.deepcopy(average)
-        self.rare, self.rng, self.snapshots = rare, rng, 0
+        self.rare, self.rng, self.running = rare, rng, RunningAverage(average)
         settings, groups = average.settings, []
         for name, weight in self.moving.named_parameters():
             rate = settings.word_rate if name == "vectors" else settings.learning_rate
@@ -106,23 +114,17 @@ class _Trainer:
             batch = Batch.joined([encoded[i] for i in chosen])
             yield self._step(batch), int(np.sum(batch.labels != UNLABELLED))
             if step % _SNAPSHOT_EVERY == 0:
-                self._snapshot()
+                self.running.add(dict(self.moving.named_parameters()))
 
     def _step(self, batch: Batch) -> float:
         # Half of the words that occur once stand in for the unseen ones.
         hidden = self.rare[batch.words] & (self.rng.random(len(batch.words)) < 0.5)
         batch = batch._replace(words=np.where(hidden, UNKNOWN, batch.words))
         logits = self.moving(batch, self.moving.settings.dropout)
-        labels = torch.as_tensor(batch.labels)
+        labels = torch.as_tensor(batch.labels, device=logits.device)
         loss = cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="sum")
         self.optimizer.zero_grad()
         loss.backward()
         with torch.sparse.check_sparse_tensor_invariants(enable=False):
             self.optimizer.step()
         return loss.item()
-
-    @torch.no_grad()
-    def _snapshot(self) -> None:
-        self.snapshots += 1
-        for mean, latest in zip(self.average.parameters(), self.moving.parameters(), strict=True):
-            mean.lerp_(latest, _RECENCY / (self.snapshots - 1 + _RECENCY))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ntn_core import kgc
-from ntn_core.kgc import ranking
+from ntn_core.kgc import scorer
 from ntn_core.kgc.predictor import calibration, missing
 from ntn_core.kgc.predictor.calibration import Scored
 
@@ -124,7 +124,7 @@ def test_without_validation_facts_there_are_scores_but_no_probabilities(graph):
 
 
 def test_missing_equals_trying_every_triple(graph, model, monkeypatch):
-    monkeypatch.setattr(ranking, "_SCORES", 9 * len(graph.entities))  # Several chunks.
+    monkeypatch.setattr(scorer, "_SCORES", 9 * len(graph.entities))  # Several chunks.
     every = set(product(graph.entities, graph.relations, graph.entities))
     absent = pd.DataFrame(sorted(every - set(rows(graph.name(graph.facts)))), columns=NAMES)
     expected = absent.assign(chance=model.probability(absent)).nlargest(25, "chance")

@@ -7,7 +7,6 @@ import safetensors.torch
 import torch
 
 from ntn_core import kgc
-from ntn_core.kgc.predictor.model import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/models"
 PINNED = {"paper": [-0.074343, -0.074343], "modern": [0.043592, 0.0869]}
@@ -25,7 +24,7 @@ def test_a_model_reloads_whole(graph, name, recipe, tmp_path):
     assert loaded.graph.digest == graph.digest
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT.version + 1))
+@pytest.mark.parametrize("version", range(1, kgc.Model.FORMAT.version + 1))
 @pytest.mark.parametrize("recipe", PINNED)
 def test_every_format_version_still_opens(version, recipe):
     model = kgc.load(FIXTURES / f"v{version}_{recipe}.safetensors")

@@ -9,8 +9,7 @@ from ntn_core import kgc
 from ntn_core.common import checkpoints
 from ntn_core.common.progress import watching_epochs
 from ntn_core.kgc import modern, tasks
-from ntn_core.kgc.modern import training
-from ntn_core.kgc.predictor import tuning
+from ntn_core.kgc.modern import training, tuning
 from ntn_core.runs import NO_DATA, Run
 
 FAST = {"dimension": 16, "batch_size": 200}
@@ -22,7 +21,7 @@ def same(a, b):
 
 @pytest.fixture
 def too_strong(monkeypatch):
-    monkeypatch.setattr(modern, "default_n3", lambda *_: 0.6)
+    monkeypatch.setattr(training, "default_n3", lambda *_: 0.6)
 
 
 def test_trials_leave_a_bad_weight_and_the_model_says_so(graph, too_strong, tmp_path):
@@ -56,16 +55,16 @@ def test_which_lead_moves_the_weight(graph, monkeypatch, large, leads, steps):
 
     def after(trial, epochs):
         real(trial, epochs)
-        own = round(math.log(trial.row["n3"] / training.default_n3(graph), 3))
+        own = round(math.log(trial.row["n3"] / training.default_n3(graph, 19), 3))
         if own == 0:
             return np.zeros(100)
         return leads.get(own, (-9, -9))[epochs > 5] / 10 + own * np.resize([-1, 1], 100)
 
     real = tuning._Trial.after
     monkeypatch.setattr(tuning._Trial, "after", after)
-    monkeypatch.setattr(modern, "VALIDATION", len(graph.valid) + (not large))
+    monkeypatch.setattr(training, "VALIDATION", len(graph.valid) + (not large))
     model = kgc.fit(graph, dimension=4, batch_size=1000, epochs=15, patience=15)
-    assert model.settings.n3 == pytest.approx(3**steps * training.default_n3(graph))
+    assert model.settings.n3 == pytest.approx(3**steps * training.default_n3(graph, 19))
 
 
 @pytest.mark.parametrize(("lead", "kept"), [(5, True), (1, False)])
@@ -96,7 +95,7 @@ def test_trials_cost_at_most_twice_the_final_run(graph, too_strong, limit):
 def test_without_validation_facts_the_curve_stays(graph):
     bare = replace(graph, valid=graph.valid[:0])
     model = kgc.fit(bare, **FAST, epochs=2)
-    assert (model.settings.n3, model.trials) == (training.default_n3(bare), [])
+    assert (model.settings.n3, model.trials) == (training.default_n3(bare, 19), [])
     assert same(model, kgc.fit(bare, **FAST, epochs=2, n3=None))
 
 
@@ -111,14 +110,13 @@ def test_auto_enters_a_key_and_the_old_defaults_do_not():
 def test_stopping_in_a_trial_keeps_the_leader_and_so_does_the_checkpoint(
     graph, monkeypatch, tmp_path
 ):
-    def epoch(trainer, *arguments):
-        loss = real(trainer, *arguments)
-        if trainer.n3 != training.default_n3(graph):
+    def steps(trainer, *arguments):
+        yield from real(trainer, *arguments)
+        if trainer.n3 != training.default_n3(graph, 19):
             raise KeyboardInterrupt
-        return loss
 
-    real, expected = training.Trainer.epoch, kgc.fit(graph, **FAST, n3=None, epochs=3)
-    monkeypatch.setattr(training.Trainer, "epoch", epoch)
+    real, expected = training.Trainer.steps, kgc.fit(graph, **FAST, n3=None, epochs=3)
+    monkeypatch.setattr(training.Trainer, "steps", steps)
     monkeypatch.setattr(checkpoints, "INTERVAL", 0)
     with pytest.warns(UserWarning, match="interrupted after 3"):
         model = kgc.fit(graph, **FAST, epochs=3, checkpoint=tmp_path / "c")

@@ -4,110 +4,65 @@ Reciprocal relations, a softmax over shared negatives or all entities, N3 regula
 on the rows that a batch reads, averaged weights, and early stopping on the validation triples.
 """
 
-import copy
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ntn_core.checks import indices, number, whole
-from ntn_core.common.checkpoints import Checkpoint
-from ntn_core.common.progress import each_epoch, progress_bar
-from ntn_core.compiled import modern as compiled
+from ntn_core.checks import indices
+from ntn_core.common.averaging import RunningAverage
+from ntn_core.common.backends import choose_backend
+from ntn_core.common.epochs import Method, Row, Steps
+from ntn_core.common.progress import progress_bar
 from ntn_core.kgc import ranking
 from ntn_core.kgc.graph import NumberedGraph
-from ntn_core.kgc.modern import steps
 from ntn_core.kgc.modern.batches import Batch, Rivals
-from ntn_core.kgc.modern.steps import Candidates
+from ntn_core.kgc.modern.steps import Candidates, Stepper
+from ntn_core.kgc.recipe import Job
 from ntn_core.kgc.scorer import Scorer
-from ntn_core.kgc.settings import CommonSettings, Epochs
 
 VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
-CLEAR_GAIN = 1e-4  # In validation MRR. A smaller one does not renew the patience.
 _SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
-_RECENCY = 5  # Snapshot t weighs about t to this power less one.
 _PAIRED = ("embeddings", "layer.w")  # The weights that a complex layer reads as complex.
+_CATCH_UP, _REPLAY = 1, 1
 
 
-@dataclass(frozen=True)
-class Settings(CommonSettings):
-    """Defaults that are meant to need no tuning. None is settled by the model or the graph."""
-
-    k: int = 2
-    learning_rate: float = 0.3  # Of the entities.
-    epochs: int = 100  # At most.
-    dimension: int | None = None  # 200 for diag and distmult, else 100.
-    # Whether to keep V. If None, only nn does. "auto" adds a trial with V to those of n3="auto".
-    linear: bool | str | None = "auto"
-    reciprocal: bool = True
-    negatives: int = 1024  # Shared by a batch. A graph with no more entities uses them all.
-    draws: int = 16  # Negatives that carry each query's gradient; 0 for all of them.
-    averaging: bool = True  # Whether the model is a running average of the weights.
-    n3: float | str | None = "auto"  # Chosen by trials. None is `default_n3`, where they begin.
-    scale: float = 40.0  # tanh caps the scores at ± scale, and a softmax needs them wide.
-    batch_size: int | None = None  # Up to 1000 queries, but at least 50 steps an epoch.
-    patience: int = 5  # Epochs without a better validation MRR before stopping.
-    relation_rate: float = 0.05  # Lower, as each relation's weights meet many more triples.
-    # Whether the draws go by the scores of one merged slice, so that k does not multiply the cost.
-    screen: bool = field(default=True, metadata={"unstated": False})
-    # An entity's chance to be a negative grows as this power of its triples, plus one.
-    popularity: float = field(default=1.0, metadata={"unstated": 0.0})
-    # Whether a query's own entity is always among its negatives.
-    self_negative: bool = field(default=True, metadata={"unstated": False})
-    # Whether u's rate is divided by `scale`. N3 does not charge u, so a fast one grows to evade it.
-    slow_u: bool = field(default=True, metadata={"unstated": False})
-    # The triples per entity at which `default_n3` has fallen to half.
-    n3_halfway: float = field(default=19.0, metadata={"unstated": 16.0})
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        whole("negatives", self.negatives)
-        whole("patience", self.patience)
-        whole("draws", self.draws, 0)
-        number("scale", self.scale, positive=True)
-        number("relation_rate", self.relation_rate, positive=True)
-        number("n3_halfway", self.n3_halfway, positive=True)
-        if number("popularity", self.popularity) > 2:
-            raise ValueError(f"popularity must be from 0 to 2, not {self.popularity!r}")
-        if isinstance(self.linear, str) and self.linear != "auto":
-            raise ValueError(f'linear must be True, False, "auto" or None, not {self.linear!r}')
-        if self.dimension is not None:
-            whole("dimension", self.dimension)
-        if self.batch_size is not None:
-            whole("batch_size", self.batch_size)
-        if isinstance(self.n3, str):
-            if self.n3 != "auto":
-                raise ValueError(f'n3 must be a number, "auto" or None, not {self.n3!r}')
-        elif self.n3 is not None:
-            number("n3", self.n3)
-
-    def scorer(self, entities: int, relations: int) -> Scorer:
-        dimension, linear = self.dimension, self.linear
-        if dimension is None:
-            dimension = 200 if self.model in ("diag", "distmult") else 100
-        if linear in (None, "auto"):
-            linear = self.model == "nn"
-        groups = 2 * relations if self.reciprocal else relations
-        layer = self.layer(dimension, groups, bool(linear))
-        model = Scorer(entities, layer, self.neural, self.reciprocal, self.scale)
-        for parameter in model.parameters():
-            torch.nn.init.normal_(parameter, std=1e-3)
-        if model.u is not None:  # The score starts as the mean of the slices.
-            torch.nn.init.constant_(model.u, self.scale / layer.k)
-        return model
-
-
-def default_n3(graph: NumberedGraph, halfway: float = Settings.n3_halfway) -> float:
+def default_n3(graph: NumberedGraph, halfway: float) -> float:
     """A curve through the weights that suit the benchmarks: 0.1 when sparse, 0.005 when dense."""
     triples_per_entity = len(graph.train) / len(graph.entities)
     return max(0.005, 0.1 / (1 + (triples_per_entity / halfway) ** 3))
 
 
-def validation_sample(graph: NumberedGraph) -> np.ndarray:
-    return np.random.default_rng(0).permutation(graph.valid)[:VALIDATION]
+def validation_ranks(scorer: Scorer, graph: NumberedGraph) -> np.ndarray:
+    """The filtered ranks of a fixed sample of the validation facts."""
+    sample = np.random.default_rng(0).permutation(graph.unseen("valid"))[:VALIDATION]
+    return ranking.ranks(scorer, sample, graph.facts)["rank"].to_numpy()
+
+
+def method(job: Job, settings: Any, n3: float) -> Method:
+    scorer, graph = job.scorer, job.graph
+    # The kernel sees only the affine form, and so serves any layer.
+    backend = choose_backend(job.backend, "comp", scorer.embeddings.device)
+    trainer = Trainer(scorer, settings, n3, backend)
+    if job.trained and settings.epochs:
+        trainer.resume(graph.train[~job.new], job.trained, job.progress)
+    trainer.weigh_down(job.inertia)
+    if job.trained and settings.epochs and job.new.any():
+        trainer.catch_up(graph.train[job.new], graph.train, job.trained, job.progress)
+
+    def validate() -> Row:
+        if len(graph.unseen("valid")) == 0:
+            return {}
+        return {"mrr": float(np.mean(1 / validation_ranks(scorer, graph)))}
+
+    return Method(
+        lambda: trainer.steps(graph.train, job.progress),
+        validate,
+        lambda scores: [scores["mrr"]],
+        least_gain=0,
+        patience=settings.patience,
+    )
 
 
 class Trainer:
@@ -116,23 +71,22 @@ class Trainer:
     Steps move a copy of the weights. `model` follows it, as its running average if so set.
     """
 
-    def __init__(
-        self,
-        model: Scorer,
-        settings: Settings,
-        n3: float,
-        backend: str,
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
+    def __init__(self, model: Scorer, settings: Any, n3: float, backend: str) -> None:
         self.model, self.settings, self.n3 = model, settings, n3
-        stepper = compiled.Stepper if backend == "numba" else steps.Stepper
+        stepper: Any = Stepper
+        if backend == "numba":
+            from ntn_core.compiled.modern import Stepper as stepper
         paired = _PAIRED if model.layer.numbers_per_dimension == 2 else ()
-        self.stepper: Any = stepper(model, settings, paired)
-        self.rng = np.random.default_rng(settings.seed)
-        self.snapshots, self.checkpoint = 0, checkpoint
+        self.stepper = stepper(model, settings, paired)
+        self.rng, self.average = np.random.default_rng(settings.seed), RunningAverage(model)
 
     def epoch(self, triples: np.ndarray, progress: bool = False, *, learn: bool = True) -> float:
-        """Ask for each triple's tail and for its head. Returns the mean loss."""
+        """Take all the `steps`, and return their mean loss."""
+        losses = [loss for loss, _ in self.steps(triples, progress, learn=learn)]
+        return sum(losses) / (2 * len(triples))
+
+    def steps(self, triples: np.ndarray, progress: bool = False, *, learn: bool = True) -> Steps:
+        """Ask for each triple's tail and for its head."""
         size = self.settings.batch_size
         if size is None:
             size = int(np.clip(len(triples) // 25, 32, 1000))
@@ -145,19 +99,18 @@ class Trainer:
         starts = range(0, len(order), size)
         snapshot_every = math.ceil(len(starts) / _SNAPSHOTS)
         snapshot_starts = starts[::-snapshot_every]  # Counted back, so that the last step is one.
-        total = 0.0
         for start in progress_bar(starts, progress, unit="step", leave=False, delay=5):
             asked = order[start : start + size]
             batch = Batch.of(triples, asked, rivals.draw(), self.model.reciprocal)
-            total += self._step(batch, rivals.chances[batch.entities[batch.rivals]], learn)
+            loss = self._step(batch, rivals.chances[batch.entities[batch.rivals]], learn)
             if start in snapshot_starts:
-                self._average()
-            if self.checkpoint is not None and self.checkpoint.due():
-                self.checkpoint.save()
-        return total / len(order)
+                if not self.settings.averaging:
+                    self.average.snapshots = 0
+                self.average.add(self.stepper.weights)
+            yield loss, len(asked)
 
     def resume(self, triples: np.ndarray, trained: int, progress: bool) -> None:
-        """Take up a model that has `trained` epochs behind it.
+        """Take up a model that has `trained` epochs on `triples` behind it.
 
         Adagrad's first steps are its largest, and would undo that training. So estimate the sums
         that it had reached, from a pass that moves nothing.
@@ -165,7 +118,18 @@ class Trainer:
         self.epoch(triples, progress, learn=False)
         for squares in self.stepper.squares.values():
             squares *= trained
-        self.snapshots *= trained
+        self.average.snapshots *= trained
+
+    def catch_up(self, new: np.ndarray, every: np.ndarray, trained: int, progress: bool) -> None:
+        """Give the `new` triples the passes that they missed, among others drawn from `every`.
+
+        The validation facts may know nothing of them, so early stopping would not wait.
+        """
+        snapshots = self.average.snapshots
+        for _ in progress_bar(range(_CATCH_UP * trained), progress, desc="new facts", leave=False):
+            self.average.snapshots = 0  # An average would lag behind.
+            self.epoch(np.concatenate([new, self.rng.choice(every, _REPLAY * len(new))]))
+        self.average.snapshots = snapshots
 
     def weigh_down(self, inertia: Tensor) -> None:
         """Add to each entity's sums of squared gradients."""
@@ -194,68 +158,3 @@ class Trainer:
         if name in ("u", "layer.b"):
             return np.zeros_like(batch.groups)
         return np.bincount(batch.group) / self.model.layer.k
-
-    def _average(self) -> None:
-        self.snapshots += 1
-        share = _RECENCY / (self.snapshots - 1 + _RECENCY) if self.settings.averaging else 1.0
-        for name, mean in self.model.named_parameters():
-            latest = self.stepper.weights[name]
-            mean.data.view(latest.shape).lerp_(latest, share)
-
-
-class BestEpoch:
-    """Keeps the weights that validate best, and counts the epochs since the last clear gain."""
-
-    def __init__(self, model: Scorer, graph: NumberedGraph) -> None:
-        self.model, self.facts = model, graph.facts
-        self.sample = validation_sample(graph)
-        self.weights: dict[str, Tensor] | None = None
-        self.mrr, self.waited = -math.inf, 0
-
-    def validate(self) -> dict[str, float]:
-        """The model's `valid_mrr`, or nothing if the graph has no validation triples."""
-        if len(self.sample) == 0:
-            return {}
-        mrr = ranking.metrics(ranking.ranks(self.model, self.sample, self.facts))["mrr"]
-        self.waited = 0 if mrr > self.mrr + CLEAR_GAIN else self.waited + 1
-        if mrr > self.mrr:
-            self.mrr, self.weights = mrr, copy.deepcopy(self.model.state_dict())
-        return {"valid_mrr": mrr}
-
-    def restore(self) -> None:
-        if self.weights is not None:
-            self.model.load_state_dict(self.weights)
-
-
-def train(
-    model: Scorer,
-    graph: NumberedGraph,
-    settings: Settings,
-    backend: str,
-    trained: int,
-    progress: bool,
-    checkpoint: Checkpoint,
-    inertia: Tensor,
-) -> Epochs:
-    """Yield each epoch's loss and validation MRR, and leave the model at its best epoch.
-
-    `trained` counts the epochs that the model has behind it. `inertia` is added to each entity's
-    sums of squared gradients.
-    """
-    curve = default_n3(graph, settings.n3_halfway)
-    n3 = curve if settings.n3 in (None, "auto") else number("n3", settings.n3)
-    trainer, best = Trainer(model, settings, n3, backend, checkpoint), BestEpoch(model, graph)
-    try:
-        if trained and settings.epochs:
-            best.validate()
-            trainer.resume(graph.train, trained, progress)
-        trainer.weigh_down(inertia)
-        for _ in each_epoch(settings.epochs):
-            row = {"loss": trainer.epoch(graph.train, progress)}
-            if math.isfinite(row["loss"]):
-                row |= best.validate()
-            yield row
-            if best.waited >= settings.patience:
-                break
-    finally:
-        best.restore()

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ntn_core.common.progress import progress_bar
 from ntn_core.kgc import ranking
 from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.scorer import Questions, Scoring
 
 BLANK = -1
 
@@ -22,9 +21,8 @@ class Answers(NamedTuple):
     scores: np.ndarray
 
 
-@torch.no_grad()
 def answer(
-    model: Scorer,
+    model: Scoring,
     graph: Graph,
     questions: np.ndarray,
     top: int,
@@ -41,7 +39,7 @@ def answer(
             every = np.arange(len(graph.relations if blank == 1 else graph.entities))
             options = every if candidates is None else candidates
             scored = _scores(model, questions[rows], blank, options)
-            known = _known(facts, questions[rows], blank)
+            known = ranking.known_answers(facts, questions[rows], blank)
             for row, scores, taken in zip(rows, scored, known, strict=True):
                 leading = _leading(scores, top + len(taken) + 1)  # Some may yet be left out.
                 triples = np.tile(questions[row], (len(leading), 1))
@@ -63,26 +61,15 @@ def _leading(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def _scores(
-    model: Scorer, questions: np.ndarray, blank: int, options: np.ndarray
+    model: Scoring, questions: np.ndarray, blank: int, options: np.ndarray
 ) -> Iterator[np.ndarray]:
     """For each question, the score of each option."""
     if blank == 1:
         for head, _, tail in questions:
-            yield ranking.scores(model, np.stack(np.broadcast_arrays(head, options, tail), 1))
+            yield model.scores(np.stack(np.broadcast_arrays(head, options, tail), 1))
         return
-    side, E = 0 if blank == 2 else 1, model.embeddings.detach()
-    offered = E[torch.tensor(options, device=E.device)]
-    for asked in torch.tensor(questions, device=E.device).split(ranking.chunk(len(options))):
-        query = model(E[asked[:, 2 * side]], *model.direct(asked[:, 1], side))
-        yield from ranking.finite(query.scores(offered).cpu().numpy())
-
-
-def _known(facts: np.ndarray, questions: np.ndarray, blank: int) -> Iterator[np.ndarray]:
-    """For each question, the names that the facts already answer it with."""
-    pairs = (np.delete(x, blank, 1).astype(np.int64) for x in (facts, questions))
-    keys, asked = (pair[:, 0] << 32 | pair[:, 1] for pair in pairs)
-    relevant = np.flatnonzero(np.isin(keys, asked))
-    relevant = relevant[np.argsort(keys[relevant])]
-    keys, names = keys[relevant], facts[relevant, blank]
-    for key in asked:
-        yield names[keys.searchsorted(key) : keys.searchsorted(key, "right")]
+    side = 0 if blank == 2 else 1
+    for block in model.all_scores(
+        Questions(questions[:, 2 * side], questions[:, 1], side), options
+    ):
+        yield from block

@@ -1,16 +1,20 @@
 """From scores to probabilities: a logistic curve for each relation (Platt scaling)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntn_core.common.backends import one_thread
+from ntn_core.kgc import ranking
+from ntn_core.kgc.graph import among
 from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.predictor.splitting import among
+from ntn_core.kgc.scorer import Scoring
 
-_MOST = 10_000  # Validation facts, so that the cost does not grow with the graph.
-_DRAWS = 4  # Sampled false facts for each true one.
+_MOST = 2000  # Validation facts, so that this costs about as much as one validation.
+_DRAWS = 4  # False facts for each end of a true one.
 _SHRINKAGE = 0.3  # Of a relation's curve to the common one. It decides only for rare relations.
-_LEAST_SLOPE = 0.01  # Per standard deviation, so that a higher score is always likelier.
+_FIRMNESS = np.array([75.0, 3.0])  # Of a slope and an offset, against facts that a user checked.
+_LEAST_SLOPE = 0.01  # So that a higher score is always likelier.
 
 
 class Scored(NamedTuple):
@@ -19,12 +23,47 @@ class Scored(NamedTuple):
     relations: np.ndarray
     scores: np.ndarray
 
+    @classmethod
+    def of(cls, model: Scoring, triples: np.ndarray) -> "Scored":
+        return cls(triples[:, 1], model.scores(triples))
 
-def true_facts(graph: Graph) -> np.ndarray:
-    return np.random.default_rng(0).permutation(graph.valid)[:_MOST]
+
+def sample(valid: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(valid)[:_MOST]
 
 
-def false_facts(graph: Graph, true: np.ndarray, draws: int = _DRAWS) -> np.ndarray:
+def unaided(model: Scoring, graph: Graph, true: np.ndarray) -> np.ndarray | None:
+    """The curves that tell `true` facts from the model's own mistakes, if it can make any."""
+    false = mistakes(model, graph, true)
+    if len(false) == 0:
+        return None
+    return fit(Scored.of(model, true), Scored.of(model, false), len(graph.relations))
+
+
+@one_thread()
+def mistakes(model: Scoring, graph: Graph, true: np.ndarray) -> np.ndarray:
+    """Copies of the `true` facts with one end redrawn from the model's softmax over wrong answers.
+
+    They are as plausible as the false facts that a person would ask about. Random ones are not.
+    """
+    rng, facts = np.random.default_rng(0), np.concatenate([graph.facts, true])
+    found = [true[:0]]
+    for side in (0, 1):
+        for members, scores, answers in ranking.asking(model, true, facts, side):
+            false = np.repeat(true[members], _DRAWS, 0)
+            scores[answers] = -np.inf
+            if not graph.reflexive[false[0, 1]]:
+                scores[false[0, 2 * side]] = -np.inf
+            if (top := scores.max()) > -np.inf:
+                sums = np.cumsum(np.exp(scores - top), dtype=float)
+                false[:, 2 - 2 * side] = sums.searchsorted(
+                    rng.random(len(false)) * sums[-1], "right"
+                )
+                found.append(false)
+    return np.concatenate(found)
+
+
+def false_facts(graph: Graph, true: np.ndarray, draws: int = 1) -> np.ndarray:
     """Copies of the `true` facts with the head or the tail replaced, less any that are known.
 
     Half get any entity. That is often absurd, so the others get one that has this role elsewhere.
@@ -40,26 +79,49 @@ def false_facts(graph: Graph, true: np.ndarray, draws: int = _DRAWS) -> np.ndarr
     return false[graph.allows(false) & ~among(np.concatenate([graph.facts, true]), false)]
 
 
-def fit(true: Scored, false: Scored, relations: int, *, even: bool) -> np.ndarray:
-    """Each relation's slope and offset of the log-odds: (relations, 2).
-
-    If `even`, the true and the false facts weigh the same in all, however many there are.
-    """
-    counts = np.array([len(true.scores), len(false.scores)])
-    labels = np.repeat([1.0, 0.0], counts)
-    weights = np.repeat(counts.min() / counts, counts) if even else np.ones(len(labels))
-    kinds, scores = (np.concatenate(pair) for pair in zip(true, false, strict=True))
+def fit(true: Scored, false: Scored, relations: int) -> np.ndarray:
+    """Each relation's slope and offset of the log-odds, if true and false are equally common."""
+    kinds, scores, labels, weights = _examples(true, false, even=True)
     mean, spread = scores.mean(dtype=float), max(scores.std(dtype=float), 1e-12)
-    examples = (scores - mean) / spread, labels, weights
-    common = _logistic(*examples, np.zeros_like(kinds), np.array([[1.0, 0.0]]))
-    slope, offset = _logistic(*examples, kinds, np.repeat(common, relations, 0)).T
+    slope, offset = _curves(
+        (scores - mean) / spread, labels, weights, kinds, relations, _SHRINKAGE
+    ).T
     return np.stack([slope / spread, offset - slope * mean / spread], 1)
 
 
-def _logistic(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, group: np.ndarray, prior: np.ndarray
+def nudged(curves: np.ndarray, true: Scored, false: Scored, *, even: bool) -> np.ndarray:
+    """The curves, moved as far as these facts outweigh them. See `_examples` for `even`."""
+    kinds, scores, labels, weights = _examples(true, false, even=even)
+    odds = log_odds(curves, kinds, scores)
+    factor, shift = _curves(odds, labels, weights, kinds, len(curves), _FIRMNESS).T
+    return np.stack([factor * curves[:, 0], factor * curves[:, 1] + shift], 1)
+
+
+def _examples(true: Scored, false: Scored, *, even: bool) -> tuple[np.ndarray, ...]:
+    """Relations, scores, labels and weights. If `even`, both kinds weigh as much as the rarer."""
+    counts = np.array([len(true.scores), len(false.scores)])
+    labels = np.repeat([1.0, 0.0], counts)
+    weights = np.repeat(counts.min() / counts, counts) if even else np.ones(len(labels))
+    return *(np.concatenate(pair) for pair in zip(true, false, strict=True)), labels, weights
+
+
+def _curves(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, kinds: np.ndarray, relations: int, pull: Any
 ) -> np.ndarray:
-    """A weighted logistic regression of y on x for each group, drawn towards its `prior`."""
+    """One curve for all that is drawn towards y = sigmoid(x), and each relation's towards that."""
+    common = _logistic(x, y, weights, np.zeros_like(kinds), np.array([[1.0, 0.0]]), pull)
+    return _logistic(x, y, weights, kinds, np.repeat(common, relations, 0), pull)
+
+
+def _logistic(
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    group: np.ndarray,
+    prior: np.ndarray,
+    pull: Any,
+) -> np.ndarray:
+    """A weighted logistic regression of y on x for each group, with a `pull` to its `prior`."""
     from scipy.optimize import minimize
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -67,8 +129,8 @@ def _logistic(
         z, moved = log_odds(curves, group, x), curves - prior
         errors = weights * (sigmoid(z) - y)
         sums = np.stack([np.bincount(group, e, len(prior)) for e in (errors * x, errors)], 1)
-        loss = (weights * (np.logaddexp(0, z) - y * z)).sum() + _SHRINKAGE / 2 * (moved**2).sum()
-        return loss, (sums + _SHRINKAGE * moved).ravel()
+        loss = (weights * (np.logaddexp(0, z) - y * z)).sum() + (pull * moved**2).sum() / 2
+        return loss, (sums + pull * moved).ravel()
 
     bounds = [(_LEAST_SLOPE, None), (None, None)] * len(prior)
     return minimize(loss_and_gradient, prior.ravel(), jac=True, bounds=bounds).x.reshape(-1, 2)

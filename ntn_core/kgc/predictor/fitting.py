@@ -1,27 +1,26 @@
 """`fit`: from a graph to a trained model, by either recipe."""
 
-import warnings
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import torch
 
 from ntn_core.checks import one_of
-from ntn_core.common.backends import choose_backend, one_thread, seeded, usable_device
+from ntn_core.common.backends import one_thread, seeded, usable_device
 from ntn_core.common.checkpoints import Checkpoint
 from ntn_core.common.choices import ModelChoice, make_settings, own_layer
+from ntn_core.common.epochs import Loop, interruptible
 from ntn_core.common.memory import device_memory, fits_in_memory
-from ntn_core.common.progress import check_weights
 from ntn_core.common.storage import File
-from ntn_core.kgc import paper, ranking
-from ntn_core.kgc.modern import training
-from ntn_core.kgc.predictor import starting, storage, tuning
+from ntn_core.kgc import ranking
+from ntn_core.kgc.graph import among
+from ntn_core.kgc.modern import tuning
+from ntn_core.kgc.predictor import starting, storage
 from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.predictor.loop import Loop
-from ntn_core.kgc.predictor.model import RECIPES, Model, Settings
+from ntn_core.kgc.predictor.model import RECIPES, Model
+from ntn_core.kgc.recipe import Job, Recipe
 from ntn_core.kgc.scorer import Scorer
 
 _SMALL_GRAPH = 10_000  # Triples.
@@ -63,7 +62,8 @@ def fit(
         on_epoch: Called with each new row of the model's history, once any trials are over.
         keep_on_interrupt: On Ctrl-C, warn and return the best model so far instead of raising.
         checkpoint: A file to save the model to every two minutes, to `start` from after a crash.
-        options: Any field of `modern.Settings` or `paper.Settings`.
+        options: Any field of :class:`~ntn_core.kgc.modern.Settings`, or with recipe="paper" of
+            :class:`~ntn_core.kgc.paper.Settings`.
     """
     if not isinstance(graph, Graph) or len(graph.train) == 0:
         raise ValueError("fit needs a Graph with training triples; see Graph.from_triples")
@@ -74,55 +74,36 @@ def fit(
         raise ValueError("freeze keeps the given vectors as they are, so it needs vectors")
     if start is not None:
         graph = starting.joined(graph, start)
-    settings = _settings(
-        recipe, start, vectors, options | ({} if model is None else {"model": model})
-    )
-    tune = tuning.wanted(settings, graph)
-    width = _check_size(graph, settings, tune)
-    own, inertia = None, torch.zeros(len(graph.entities))
-    if vectors is not None:
-        own = starting.Vectors.of(vectors, graph, width)
-        inertia = own.inertia(freeze)
-    if isinstance(settings, paper.Settings):
-        backend = settings.backend(len(graph.relations), backend, device)
-    else:  # Its kernel sees only the affine form, and so serves any layer.
-        backend = choose_backend(backend, "comp", device)
-        if settings.n3 == "auto" and settings.epochs:
-            settings = replace(settings, n3=training.default_n3(graph, settings.n3_halfway))
+    if model is not None:
+        options["model"] = model
+    settings = _settings(recipe, start, vectors, options)
+    width = _check_size(graph, settings)
+    own = None if vectors is None else starting.Vectors.of(vectors, graph, width)
+    inertia = torch.zeros(len(graph.entities)) if own is None else own.inertia(freeze)
+    saver = None if checkpoint is None else Checkpoint(lambda: search.leader.model.save(checkpoint))
 
-    def begin(settings: Settings, graph: Graph = graph) -> Loop:
+    def begin(settings: Recipe, graph: Graph = graph) -> Loop:
         fresh = _untrained(graph, settings, start, own).to(usable_device(device))
-        return Loop(fresh, backend, inertia, progress, saver)
+        seen = graph.train[:0] if start is None else starting.trained_on(graph, start)
+        new = ~among(seen, graph.train)
+        job = Job(fresh.scorer, graph, backend, progress, inertia, len(fresh.history), new)
+        loop = Loop(fresh, settings.method(job), progress, saver)
+        if loop.trained and settings.epochs:
+            loop.judge()  # No further epoch need be better.
+        return loop
 
-    saver = Checkpoint(None if checkpoint is None else lambda: search.leader.model.save(checkpoint))
-    search = tuning.Search(begin(settings), begin)
-    try:
-        with one_thread(len(graph.train) < _SMALL_GRAPH):
-            try:
-                if tune:
-                    search.choose_n3()
-                if tune and start is None:
-                    search.choose_linear()
-                search.leader.run(settings.epochs, on_epoch=on_epoch)
-            finally:
-                search.leader.close()
-            if saver.due():  # The loop stops short of its own check after the last epoch.
-                saver.save()
+    with one_thread(len(graph.train) < _SMALL_GRAPH):
+        search = tuning.Search(begin(settings.on(graph)), begin)
+        with interruptible(lambda: search.leader, keep_on_interrupt):
+            if settings.tunes(graph):
+                search.tune(linear=start is None or start.settings.tunes(graph))
+            search.leader.run(settings.epochs, on_epoch=on_epoch)
             _finish(search.leader, begin)
-    except KeyboardInterrupt:
-        if not keep_on_interrupt:
-            raise
-        search.leader.model.interrupted = True
-        message = f"interrupted after {len(search.leader.model.history)} epoch(s)"
-        warnings.warn(f"{message}; keeping the best model so far", stacklevel=3)
-    result = search.leader.model
-    check_weights(result)
-    result.zero_grad()
-    return result
+    return cast(Model, search.leader.model)
 
 
 def _untrained(
-    graph: Graph, settings: Settings, start: Model | None, vectors: starting.Vectors | None
+    graph: Graph, settings: Recipe, start: Model | None, vectors: starting.Vectors | None
 ) -> Model:
     with seeded(settings.seed):
         model = Model(graph, settings)
@@ -135,10 +116,11 @@ def _untrained(
     return model
 
 
-def _finish(loop: Loop, begin: Callable[[Settings, Graph], Loop]) -> None:
+def _finish(loop: Loop, begin: Callable[[Recipe, Graph], Loop]) -> None:
     """Calibrate. To refit, then start over on all the facts, for as many epochs as did best."""
-    model, graph = loop.model, loop.model.graph
-    check_weights(model)
+    loop.close()
+    model = cast(Model, loop.model)
+    graph = model.graph
     model.ensure_calibrated()
     if not (model.settings.refit and len(graph.held_out) and loop.rows):
         return
@@ -147,15 +129,16 @@ def _finish(loop: Loop, begin: Callable[[Settings, Graph], Loop]) -> None:
     if "valid_mrr" in loop.rows[0]:
         epochs = 1 + max(range(epochs), key=lambda i: loop.rows[i]["valid_mrr"])
     whole = replace(graph, train=graph.facts, valid=graph.valid[:0], test=graph.test[:0])
-    with closing(begin(replace(model.settings, epochs=epochs), whole)) as again:
-        again.run(epochs, "refitting")
+    again = begin(replace(model.settings, epochs=epochs), whole)
+    again.run(epochs, "refitting")
+    again.close()
     before = ranks[ranking.KINDS].to_numpy().reshape(2, -1, 2)
-    model.scorer, model.before_refit = again.model.scorer, before
+    model.scorer, model.before_refit = cast(Model, again.model).scorer, before
 
 
 def _settings(
     recipe: str | None, start: Model | None, vectors: pd.DataFrame | None, options: dict[str, Any]
-) -> Settings:
+) -> Recipe:
     if start is not None:
         if recipe not in (None, start.recipe):
             raise ValueError(f"the model to continue from follows the {start.recipe} recipe")
@@ -169,7 +152,7 @@ def _settings(
     return settings
 
 
-def _check_size(graph: Graph, settings: Settings, tune: bool) -> int:
+def _check_size(graph: Graph, settings: Recipe) -> int:
     """Refuse a model too large to train. Returns the numbers per entity."""
     try:
         with torch.device("meta"):
@@ -179,14 +162,10 @@ def _check_size(graph: Graph, settings: Settings, tune: bool) -> int:
             f"cannot build a model of this size: {str(error).splitlines()[0]}"
         ) from None
     count, layer = sum(p.numel() for p in scorer.parameters()), scorer.layer
-    batch = min(settings.batch_size or 1000, 2 * len(graph.train))
-    if isinstance(settings, paper.Settings):
-        working = 2 * (1 + settings.negatives) * (3 * batch * layer.width + len(graph.train))
-    else:
-        working = 6 * batch * layer.k * (layer.width + min(settings.negatives, len(graph.entities)))
+    working = settings.working_numbers(graph, layer)
     advice = "Lower the dimension or k, or choose a diagonal model"
     copies = _COPIES + 1 if settings.refit else _COPIES
-    if tune:  # A trial runs beside the best one so far.
+    if settings.tunes(graph):  # A trial runs beside the best one so far.
         copies, advice = 2 * _COPIES, f"{advice}. A number for n3 also halves the need"
     fits_in_memory(f"training {count:,} parameters", 4 * (copies * count + working), advice)
     return layer.width

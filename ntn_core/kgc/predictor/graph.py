@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ntn_core.kgc import benchmarks
-from ntn_core.kgc.graph import SPLITS, NumberedGraph
+from ntn_core.kgc.graph import SPLITS, NumberedGraph, among
 from ntn_core.kgc.predictor import splitting
 from ntn_core.kgc.reading import Triples, read_triples
 from ntn_core.kgc.reading.folders import read_splits
@@ -34,8 +35,9 @@ class Graph(NumberedGraph):
 
         `valid` and `test` are each triples of your own, or else how many to hold out of
         `triples`: a share, a count, or None for a tenth, up to 10,000. Every entity and relation
-        of `triples` stays in training. Warnings report sizes that cannot be met, splits that
-        overlap, and names that training never sees.
+        of `triples` stays in training. If a relation is stored both ways, a drawn fact takes its
+        mirror along. Warnings report sizes that cannot be met, splits that overlap, and names that
+        training never sees.
         """
         held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
         given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
@@ -79,10 +81,12 @@ class Graph(NumberedGraph):
         named, splits = replace(self, entities=entities, relations=relations), {}
         for name in SPLITS:
             ids = named.number(other.triples(name))
-            splits[name] = np.concatenate(
-                [self.split(name), ids[~splitting.among(self.facts, ids)]]
-            )
+            splits[name] = np.concatenate([self.split(name), ids[~among(self.facts, ids)]])
         return Graph(entities, relations, **splits)
+
+    def has_most_of(self, other: "Graph") -> bool:
+        """Whether over half of the other graph's facts are here too, in any split."""
+        return bool(among(self.facts, self.number(other.name(other.facts))).mean() > 0.5)
 
     @cached_property
     def reflexive(self) -> np.ndarray:
@@ -101,6 +105,12 @@ class Graph(NumberedGraph):
         places = (2 * self.facts[:, 1:2] + [0, 1]).ravel(), self.facts[:, ::2].ravel()
         shape = 2 * len(self.relations), len(self.entities)
         return csr_array((np.ones(len(places[0])), places), shape).sign()
+
+
+def stored_graph(about: Mapping[str, Any], tensors: Mapping[str, Any]) -> Graph:
+    """From the content of a saved model."""
+    splits = (tensors[f"facts.{name}"].numpy() for name in SPLITS)
+    return Graph(tuple(about["entities"]), tuple(about["relations"]), *splits)
 
 
 def read_graph(folder: str | os.PathLike, *, seed: int = 0, **options: Any) -> Graph:

@@ -6,10 +6,9 @@ import numpy as np
 
 from ntn_core.common.backends import one_thread
 from ntn_core.common.progress import progress_bar
-from ntn_core.kgc import ranking
 from ntn_core.kgc.predictor import calibration
 from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.scorer import Scorer
+from ntn_core.kgc.scorer import Questions, Scoring
 
 _BUDGET = 2**32  # Triples to score, which is a minute or two.
 _OVERLAPS = (0.01, 0.05, 0.2, 0.5, 1)
@@ -46,32 +45,39 @@ def candidates(graph: Graph) -> list[np.ndarray]:
 
 @one_thread()
 def search(
-    model: Scorer, graph: Graph, curves: np.ndarray | None, top: int, progress: bool
+    model: Scoring, graph: Graph, curves: np.ndarray, top: int, progress: bool
 ) -> np.ndarray:
-    """The `top` triples outside the graph, by their log-odds, or without `curves` by score."""
+    """The `top` triples outside the graph, by the log-odds that the `curves` give them."""
     best, marks, roles = np.empty((0, 3), int), np.empty(0), candidates(graph)
-    slope_one = np.tile([1.0, 0.0], (len(graph.relations), 1))
-    curves = slope_one if curves is None else curves
     for relation in progress_bar(range(len(graph.relations)), progress, unit="relation"):
         heads, tails = roles[2 * relation : 2 * relation + 2]
-        if len(tails) == 0:
+        if len(tails) == 0 or len(heads) == 0:
             continue
         excluded = _excluded(graph, relation, heads, tails)
-        all_scores, step = ranking.all_scores(model, tails), ranking.chunk(len(tails))
         slope, offset = curves[relation].tolist()
-        for start in range(0, len(heads), step):
-            asked = heads[start : start + step]
-            scores = all_scores(asked, np.full(len(asked), relation), 0)
-            own = excluded[slice(*excluded[:, 0].searchsorted([start, start + step]))]
+        end = 0
+        for scores in model.all_scores(Questions(heads, np.full(len(heads), relation), 0), tails):
+            start, end = end, end + len(scores)
+            own = excluded[slice(*excluded[:, 0].searchsorted([start, end]))]
             scores[own[:, 0] - start, own[:, 1]] = -np.inf
             to_beat = (float(marks[-1]) - offset) / slope if len(marks) == top else -np.inf
             i, j = np.divmod(np.flatnonzero(scores > to_beat), len(tails))
             if len(i):
-                found = np.stack([asked[i], np.full(len(i), relation), tails[j]], 1)
+                found = np.stack([heads[start + i], np.full(len(i), relation), tails[j]], 1)
                 marks = np.append(marks, calibration.log_odds(curves, found[:, 1], scores[i, j]))
                 order = np.argsort(-marks, kind="stable")[:top]
                 best, marks = np.concatenate([best, found])[order], marks[order]
     return best
+
+
+def held_out_share(model: Scoring, graph: Graph, curves: np.ndarray, found: np.ndarray) -> float:
+    """Had `search` not known the held-out facts, the share of its list that they would make up."""
+    held_out = np.unique(np.concatenate([graph.unseen("valid"), graph.unseen("test")]), axis=0)
+    if len(held_out) == 0 or len(found) == 0:
+        return np.nan
+    both = np.concatenate([found, held_out])
+    marks = calibration.log_odds(curves, both[:, 1], model.scores(both))
+    return float(np.mean(np.argsort(-marks, kind="stable")[: len(found)] >= len(found)))
 
 
 def _excluded(graph: Graph, relation: int, heads: np.ndarray, tails: np.ndarray) -> np.ndarray:

@@ -1,46 +1,42 @@
 """A trained link predictor, used by name."""
 
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor
 
 from ntn_core.checks import one_of, whole
-from ntn_core.common.storage import File, Format, describe, weights_of
+from ntn_core.common.model import BaseModel
+from ntn_core.common.storage import Format, describe
 from ntn_core.kgc import modern, paper, ranking
-from ntn_core.kgc.graph import SPLITS
-from ntn_core.kgc.predictor import answering, calibration, missing, naming, suspicion
-from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.predictor.splitting import among, overlap, places
-from ntn_core.kgc.reading import COLUMNS, Triples, read_questions, read_triples
+from ntn_core.kgc.graph import SPLITS, among
+from ntn_core.kgc.predictor import answering, calibration, evaluation, missing, naming, suspicion
+from ntn_core.kgc.predictor.graph import Graph, stored_graph
+from ntn_core.kgc.reading import COLUMNS, Triples, read_questions
+from ntn_core.kgc.recipe import Recipe
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Settings: TypeAlias = paper.Settings | modern.Settings
-RECIPES: dict[str, type[Settings]] = {"modern": modern.Settings, "paper": paper.Settings}
-FORMAT = Format("ntn-core link predictor", 2)
-_ENDS = ("tail", "head")  # What is predicted when side 0 or side 1 is known.
+RECIPES: dict[str, type[Recipe]] = {kind.name: kind for kind in (modern.Settings, paper.Settings)}
 _CALIBRATE = "Give true and false facts that it was not trained on to calibrate (ntn calibrate)"
 
 
-class Model(nn.Module):
-    """A scorer with its graph, its settings and its `history`, one row per epoch.
+class Model(BaseModel):
+    """A scorer with its `graph`, its `settings` and its `history`, one row per epoch.
 
     After `n3="auto"`, `settings.n3` and `settings.linear` are what was chosen, and `trials` has a
     row for each run that was tried.
     """
 
-    def __init__(self, graph: Graph, settings: Settings) -> None:
-        super().__init__()
-        self.graph, self.settings = graph, settings
+    FORMAT = Format("ntn-core link predictor", 2, private=True)
+    _WEIGHTS = "scorer"
+
+    def __init__(self, graph: Graph, settings: Recipe) -> None:
+        super().__init__(settings)
+        self.graph = graph
         self.scorer = settings.scorer(len(graph.entities), len(graph.relations))
-        self.history: list[dict[str, float]] = []
-        self.interrupted = False  # Whether Ctrl-C ended its training.
         self.trials: list[dict[str, float]] = []
         self.calibration: np.ndarray | None = None  # Each relation's slope and offset.
         # The `rank` and `raw_rank` of `graph.held_out`: (tail or head, triples, 2).
@@ -54,7 +50,7 @@ class Model(nn.Module):
     @property
     def recipe(self) -> str:
         """Either "modern" or "paper"."""
-        return next(name for name, kind in RECIPES.items() if isinstance(self.settings, kind))
+        return self.settings.name
 
     def score(self, triples: Triples, predict: str = "tail") -> np.ndarray:
         """One score per row of names, in order. Higher is likelier.
@@ -62,56 +58,56 @@ class Model(nn.Module):
         With reciprocal relations a triple has two scores: as an answer when we `predict` its
         "tail", and its "head". Compare scores that answer the same question.
         """
-        side = _ENDS.index(one_of("end to predict", predict, _ENDS))
-        return ranking.scores(self.scorer, naming.rows(self.graph, triples), side)
+        side = ranking.ENDS.index(one_of("end to predict", predict, ranking.ENDS))
+        return self.scorer.scores(naming.rows(self.graph, triples), side)
 
     def probability(self, triples: Triples) -> np.ndarray:
-        """For each row of names, the chance that it is true, if it is like those of `calibrate`.
+        """For each row of names, the chance that it is true, if half of plausible facts are.
 
-        Facts that were trained on come out too high. An entity is joined to itself with
-        probability 0, unless the relation has such facts.
+        An entity is joined to itself with probability 0, unless the relation has such facts.
         """
-        if not self.ensure_calibrated():
+        self.ensure_calibrated()
+        if self.calibration is None:
             raise ValueError(f"the model is not calibrated. {_CALIBRATE}")
-        return self._likelihood(naming.rows(self.graph, triples))["probability"]
+        ids = naming.rows(self.graph, triples)
+        odds = calibration.log_odds(self.calibration, ids[:, 1], self.scorer.scores(ids))
+        return np.where(self.graph.allows(ids), calibration.sigmoid(odds), 0)
 
     def calibrate(self, true: Triples | None = None, false: Triples | None = None) -> None:
-        """Fit `probability` to facts that were not trained on. `fit` does so with the defaults.
+        """Adjust `probability` to facts that you have checked. A few nudge it, and many decide it.
 
-        If both are given, their proportion is taken as the real one. Otherwise true and false
-        facts count as equally common.
+        Facts that were trained on are left out. If both kinds are given, their proportion is taken
+        as the real one. Otherwise true and false facts count as equally common.
 
         Args:
             true: By default the validation facts.
-            false: By default the true ones, with their head or tail replaced at random.
+            false: By default the model's own likeliest mistakes about the true ones.
         """
-        graph = self.graph
-        if true is None:
-            right = calibration.true_facts(graph)
-        else:
-            right = naming.rows(graph, true, keep_false=False)
+        graph, valid = self.graph, self._validation_facts()
+        right = valid if true is None else self._untrained(true, keep_false=False)
         if len(right) == 0:
             raise ValueError(f"there are no true facts to calibrate on. {_CALIBRATE}")
         if false is None:
-            wrong = calibration.false_facts(graph, right)
+            wrong = calibration.mistakes(self.scorer, graph, right)
         else:
-            wrong = naming.rows(graph, false)
+            wrong = self._untrained(false, keep_false=True)
         if len(wrong) == 0:
             raise ValueError(f"there are no false facts to calibrate on. {_CALIBRATE}")
         if (both := among(right, wrong)).any():
             example = tuple(graph.name(wrong[both]).iloc[0])
             raise ValueError(f"{both.sum():,} fact(s) are both true and false, such as {example}")
-        if seen := overlap(self.trained_on, np.concatenate([right, wrong])):
-            message = f"{seen:,} of these facts were trained on, which distorts the probabilities"
-            warnings.warn(message, stacklevel=2)
-        self._calibrate(right, wrong, even=true is None or false is None)
+        curves = self.calibration
+        if len(valid) or curves is None:
+            curves = calibration.unaided(self.scorer, graph, valid if len(valid) else right)
+        if curves is not None and (true is not None or false is not None):
+            scored = (calibration.Scored.of(self.scorer, facts) for facts in (right, wrong))
+            curves = calibration.nudged(curves, *scored, even=true is None or false is None)
+        self.calibration = curves
 
     def ensure_calibrated(self) -> bool:
         """Whether there are probabilities. If not, first try the validation facts."""
-        if self.calibration is None and self.before_refit is None and len(self.graph.valid):
-            true = calibration.true_facts(self.graph)
-            if len(false := calibration.false_facts(self.graph, true)):
-                self._calibrate(true, false, even=True)
+        if self.calibration is None and len(valid := self._validation_facts()):
+            self.calibration = calibration.unaided(self.scorer, self.graph, valid)
         return self.calibration is not None
 
     def predict(
@@ -163,15 +159,23 @@ class Model(nn.Module):
         return table
 
     def missing(self, top: int = 20, *, progress: bool = True) -> pd.DataFrame:
-        """The likeliest facts that no split of the graph has, with `score` and `probability`.
+        """The likeliest facts that no split of the graph has, in order, with their `score`.
 
+        `attrs["held_out_share"]` says how far to trust the list: had the held-out facts been
+        missing too, they would make up this share of it. It is NaN if none was kept from training.
         Of over four billion possible facts, only those are searched whose ends suit the relation.
-        A model that cannot be calibrated gives, and goes by, the score alone.
         """
-        top = whole("top", top)
+        top, graph = whole("top", top), self.graph
         self.ensure_calibrated()
-        ids = missing.search(self.scorer, self.graph, self.calibration, top, progress)
-        return self.graph.name(ids).assign(**self._likelihood(ids))
+        curves = self.calibration
+        if curves is None:  # Go by the score alone.
+            curves = np.tile([1.0, 0.0], (len(graph.relations), 1))
+        ids = missing.search(self.scorer, graph, curves, top, progress)
+        table = graph.name(ids).assign(score=self.scorer.scores(ids))
+        table.attrs["held_out_share"] = np.nan
+        if self.before_refit is None:
+            table.attrs["held_out_share"] = missing.held_out_share(self.scorer, graph, curves, ids)
+        return table
 
     def suspicious(self, top: int = 20, *, progress: bool = True) -> pd.DataFrame:
         """The given facts, of any split, that the others make least likely.
@@ -194,7 +198,8 @@ class Model(nn.Module):
     ) -> pd.DataFrame:
         """Two rows per triple, with its `rank` and `raw_rank` as its tail and head are predicted.
 
-        After a refit, the held-out facts keep the ranks that they had before it.
+        Triples that the model was trained on are left out, with a warning that counts them, unless
+        `split` is "train". After a refit, the held-out facts keep the ranks that they had before.
 
         Args:
             graph: A graph, by default the model's own; or triples to rank, in place of a split.
@@ -202,33 +207,9 @@ class Model(nn.Module):
             skip_unknown: Leave out triples with a name that the model lacks, with a warning.
             progress: Whether to show a progress bar.
         """
-        own = self.graph
-        graph = own if graph is None else graph
-        if isinstance(graph, Graph):
-            graph.check()
-        if not isinstance(graph, Graph):
-            asked = naming.numbered(self.graph, read_triples(graph), skip_unknown)
-            facts = np.concatenate([own.facts, asked])
-        elif (graph.entities, graph.relations) == (own.entities, own.relations):
-            asked, facts = graph.split(split), graph.facts
-        else:
-            asked = naming.numbered(self.graph, graph.triples(split), skip_unknown)
-            facts = np.concatenate([own.number(graph.triples(name)) for name in SPLITS])
-            facts = facts[(facts >= 0).all(1)]
-        if len(asked) == 0:
-            raise ValueError(f"there are no {split} triples to rank")
-        if self.before_refit is not None and among(own.held_out, asked).all():
-            kept = self.before_refit[:, places(own.held_out, asked)].reshape(-1, 2)
-            table = pd.DataFrame(kept, columns=ranking.KINDS)
-            table["predict"] = np.repeat(_ENDS, len(asked))
-        else:
-            unexpected = self.before_refit is not None or not isinstance(graph, Graph)
-            if unexpected and (seen := overlap(self.trained_on, asked)):
-                message = f"{seen:,} of these {len(asked):,} triples were trained on"
-                warnings.warn(f"{message}, which flatters the metrics", stacklevel=3)
-            table = ranking.ranks(self.scorer, asked, facts, progress)
-        names = own.name(np.tile(asked, (2, 1)))
-        return pd.concat([names, table], axis=1)
+        asked, facts = evaluation.asked(self.graph, graph, split, skip_unknown)
+        table = evaluation.ranks(self.scorer, self.graph, self.before_refit, asked, facts, progress)
+        return pd.concat([self.graph.name(np.tile(asked, (2, 1))), table], axis=1)
 
     def evaluate(
         self, graph: Graph | Triples | None = None, split: str = "test", **options: bool
@@ -251,39 +232,25 @@ class Model(nn.Module):
         vectors = self.scorer.embeddings.detach().cpu().numpy()
         return pd.DataFrame(vectors, pd.Index(self.graph.entities, name="entity"), copy=True)
 
-    def plot_learning_curve(self, title: str = "") -> "Figure":
-        """The training loss by epoch, and the validation MRR if there is one."""
-        from ntn_core.kgc.predictor.curves import learning_curve
+    def _about(self) -> dict[str, Any]:
+        names = {"entities": self.graph.entities, "relations": self.graph.relations}
+        return {**names, "recipe": self.recipe, **describe(self.settings), "trials": self.trials}
 
-        return learning_curve(self.history, title)
-
-    def save(self, path: File) -> None:
-        """Write one safetensors file, atomically. `kgc.load` needs nothing else."""
-        about = {
-            "entities": self.graph.entities,
-            "relations": self.graph.relations,
-            "recipe": self.recipe,
-            **describe(self.settings),
-            "history": self.history,
-            "interrupted": self.interrupted,
-            "trials": self.trials,
-        }
+    def _arrays(self) -> dict[str, Tensor]:
         arrays: dict[str, np.ndarray | None] = {f"facts.{s}": self.graph.split(s) for s in SPLITS}
         arrays |= {"calibration": self.calibration, "before_refit": self.before_refit}
-        tensors = {name: torch.tensor(x) for name, x in arrays.items() if x is not None}
-        FORMAT.write(path, about, weights_of(self.scorer) | tensors)
+        return {name: torch.tensor(x) for name, x in arrays.items() if x is not None}
 
-    def _calibrate(self, true: np.ndarray, false: np.ndarray, *, even: bool) -> None:
-        both = [calibration.Scored(x[:, 1], ranking.scores(self.scorer, x)) for x in (true, false)]
-        self.calibration = calibration.fit(both[0], both[1], len(self.graph.relations), even=even)
+    def _same_data(self, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bool:
+        return self.graph.has_most_of(stored_graph(about, tensors))
 
-    def _likelihood(self, ids: np.ndarray) -> dict[str, np.ndarray]:
-        """The `score` of numbered triples, and their `probability` if there is one."""
-        scores = ranking.scores(self.scorer, ids)
-        if self.calibration is None:
-            return {"score": scores}
-        chances = calibration.sigmoid(calibration.log_odds(self.calibration, ids[:, 1], scores))
-        return {"score": scores, "probability": np.where(self.graph.allows(ids), chances, 0)}
+    def _validation_facts(self) -> np.ndarray:
+        valid = self.graph.unseen("valid")
+        return calibration.sample(valid if self.before_refit is None else valid[:0])
+
+    def _untrained(self, triples: Triples, *, keep_false: bool) -> np.ndarray:
+        ids = naming.rows(self.graph, triples, keep_false=keep_false)
+        return evaluation.without(self.trained_on, ids)
 
     def _note_known(self, question: np.ndarray, blank: int, options: np.ndarray | None) -> None:
         """Someone who names the options, or asks what joins two things, would miss these."""

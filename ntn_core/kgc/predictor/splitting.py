@@ -1,35 +1,23 @@
 """Holding facts out of training, and checking the splits that a user brings."""
 
 import warnings
-from collections.abc import Sequence
-from itertools import combinations
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
 from ntn_core.checks import number, whole
+from ntn_core.kgc.graph import COLUMNS, among
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 10_000
+_NEARLY_ALL = 0.8  # A relation is stored both ways if this share of its facts have a mirror.
 
 
 def in_order(triples: np.ndarray) -> np.ndarray:
     return triples[np.lexsort(triples.T[::-1])]
-
-
-def among(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Which of the triples b are also in a."""
-    return pd.MultiIndex.from_arrays(b.T).isin(pd.MultiIndex.from_arrays(a.T))
-
-
-def places(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Where in a each of the triples b is."""
-    index = {triple: i for i, triple in enumerate(map(tuple, a.tolist()))}
-    return np.array([index[tuple(triple)] for triple in b.tolist()])
-
-
-def overlap(a: np.ndarray, b: np.ndarray) -> int:
-    return int(among(a, b).sum())
 
 
 def default_count(total: int) -> int:
@@ -43,35 +31,71 @@ def hold_out(
     seed: int,
     staying: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """Draw the named splits at random, passing over any fact that is the last to name something.
-
-    The facts `staying` are in training too, but cannot be drawn.
-    """
+    """Draw the named splits at random. The facts `staying` are in training too, and stay there."""
     training = triples if staying is None else np.concatenate([triples, staying])
     wanted = {name: _count(name, size, len(triples)) for name, size in sizes.items()}
-    total = sum(wanted.values())
-    taken: list[int] = []
-    entities = np.bincount(training[:, ::2].ravel()).tolist()
-    relations = np.bincount(training[:, 1]).tolist()
-    for row in np.random.default_rng(whole("seed", seed, 0)).permutation(len(triples)):
-        if len(taken) == total:
-            break
-        head, relation, tail = triples[row].tolist()
-        if relations[relation] > 1 and min(entities[head], entities[tail]) > 1 + (head == tail):
-            relations[relation] -= 1
-            entities[head] -= 1
-            entities[tail] -= 1
-            taken.append(row)
-    ends = np.cumsum([0, *wanted.values()]) * len(taken) // max(total, 1)
-    splits = {name: triples[taken[ends[i] : ends[i + 1]]] for i, name in enumerate(wanted)}
-    if len(taken) < total:
-        got = " and ".join(f"{len(splits[k]):,} of {n:,} {k}" for k, n in wanted.items())
+    spare = _spare(training, len(triples), whole("seed", seed, 0))
+    drawn: dict[str, list[list[int]]] = {name: [] for name in wanted}
+    short = False
+    for name, left in wanted.items():
+        while left > 0 and (group := next(spare, None)):
+            drawn[name].append(group)
+            left -= len(group)
+        short |= left > 0
+    if short:  # Share out what there is.
+        every = [group for groups in drawn.values() for group in groups]
+        ends = np.cumsum([0, *wanted.values()]) * len(every) // sum(wanted.values())
+        drawn = {name: every[a:b] for name, (a, b) in zip(wanted, pairwise(ends), strict=True)}
+    rows = {name: [row for group in groups for row in group] for name, groups in drawn.items()}
+    if short:
+        got = " and ".join(f"{len(rows[k]):,} of {n:,} {k}" for k, n in wanted.items())
         warnings.warn(
             f"could hold out only {got} triples: each of the others is the last to keep some "
-            "entity or relation in training",
+            "entity or relation in training, or mirrors a training fact",
             stacklevel=3,
         )
-    return {"train": np.delete(triples, taken, 0), **splits}
+    taken = [row for own in rows.values() for row in own]
+    return {"train": np.delete(triples, taken, 0), **{k: triples[own] for k, own in rows.items()}}
+
+
+def _spare(training: np.ndarray, drawable: int, seed: int) -> Iterator[list[int]]:
+    """Of the first `drawable` rows, in random order, each with its mirrors.
+
+    Rows that are the last to name something are passed over.
+    """
+    labels = _mirror_groups(training)
+    by_label, bounds = np.argsort(labels, kind="stable"), np.cumsum([0, *np.bincount(labels)])
+    left = Counter(dict(enumerate(np.bincount(_names(training)).tolist())))
+    tried = set()
+    for label in labels[np.random.default_rng(seed).permutation(drawable)]:
+        if label in tried:
+            continue
+        tried.add(label)
+        group = by_label[bounds[label] : bounds[label + 1]]
+        uses = Counter(_names(training[group]).tolist())
+        if group[-1] < drawable and all(left[name] > count for name, count in uses.items()):
+            left.subtract(uses)
+            yield group.tolist()
+
+
+def _names(triples: np.ndarray) -> np.ndarray:
+    """Entities as even numbers, and relations as odd ones."""
+    return (2 * triples + [0, 1, 0]).ravel()
+
+
+def _mirror_groups(triples: np.ndarray) -> np.ndarray:
+    """A label for each triple, which it shares with those that say the same from the other end.
+
+    (t, r', h) mirrors (h, r, t) if nearly all facts of r have such a one. r' is r, or its inverse.
+    """
+    from scipy.sparse import coo_array, csgraph
+
+    facts = pd.DataFrame(triples, columns=COLUMNS).reset_index(names="row").query("head != tail")
+    pairs = facts.merge(facts.set_axis(["mirror", "tail", "inverse", "head"], axis=1))
+    mirrored = pairs.groupby(["relation", "inverse"]).row.transform("size")
+    pairs = pairs[mirrored >= _NEARLY_ALL * pairs.relation.map(facts.relation.value_counts())]
+    links = coo_array((np.ones(len(pairs)), (pairs.row, pairs.mirror)), (len(triples),) * 2)
+    return csgraph.connected_components(links, directed=False)[1]
 
 
 def _count(name: str, size: float | None, total: int) -> int:
@@ -89,9 +113,11 @@ def report_leaks(
 ) -> None:
     """Warn of splits that overlap, and of names that only held-out triples have."""
     for a, b in combinations(splits, 2):
-        if shared := overlap(splits[a], splits[b]):
+        if shared := among(splits[a], splits[b]).sum():
             message = f"the splits overlap: {shared:,} {b} triple(s) are also in {a}"
-            warnings.warn(f"{message}, which flatters the {b} metrics", stacklevel=3)
+            warnings.warn(
+                message + (", and will not be ranked" if a == "train" else ""), stacklevel=3
+            )
     train = splits["train"]
     for kind, names, used in (
         ("entities", entities, train[:, ::2]),

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ntn_core.kgc.graph import among
 from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.predictor.model import Model
-from ntn_core.kgc.predictor.splitting import overlap
 
 # Adagrad's first step is as long as its rate, whatever the gradient, and would erase a vector.
 # With its sums at this, a vector moves only as far as the facts about it keep pushing.
@@ -19,38 +20,50 @@ _INERTIA = 100.0
 
 
 def joined(graph: Graph, start: Model) -> Graph:
-    """The graph with the names and facts of the model that it continues."""
+    """The graph with the names and facts of the model that it continues.
+
+    What that model was trained on cannot judge this one, and so is in training again.
+    """
     if not start.graph.indices[0].isin(graph.entities).any():
         raise ValueError("the model to continue from shares no entity with this graph")
     graph = graph.including(start.graph)
-    trained_on = graph.number(start.graph.name(start.trained_on))
-    if leaked := overlap(trained_on, graph.held_out):
-        message = f"{leaked:,} held-out triples were trained on by the starting model"
-        remedy = "Its graph.extended(facts) keeps the old splits"
-        if start.before_refit is not None:
-            remedy = "It was refitted on all its facts; train afresh for honest ones"
-        warnings.warn(f"{message}, which flatters the metrics. {remedy}", stacklevel=4)
-    return graph
+    seen = among(trained_on(graph, start), graph.held_out)
+    if not seen.any():
+        return graph
+    message = f"the starting model was trained on {seen.sum():,} held-out triples"
+    warnings.warn(f"{message}, so they now count as training triples", stacklevel=4)
+    moved = np.unique(graph.held_out[seen], axis=0)
+    train = np.concatenate([graph.train, moved[~among(graph.train, moved)]])
+    in_valid, in_test = np.split(seen, [len(graph.valid)])
+    return replace(graph, train=train, valid=graph.valid[~in_valid], test=graph.test[~in_test])
+
+
+def trained_on(graph: Graph, start: Model) -> np.ndarray:
+    """The facts that `start` was trained on, in the numbers of `graph`."""
+    return graph.number(start.graph.name(start.trained_on))
 
 
 @torch.no_grad()
 def take_over(model: Model, start: Model) -> None:
-    """Copy the weights of `start`, matched by name, and its history."""
+    """Copy the weights of `start`, matched by name, its history and its calibration."""
     old, new = start.scorer.state_dict(), model.scorer.state_dict()
     shapes = [{name: w.shape[1:] for name, w in state.items()} for state in (old, new)]
+    if "layer.V" not in old:  # A trial may add it, and it starts near zero.
+        shapes[1].pop("layer.V", None)
     if shapes[0] != shapes[1] or start.scorer.reciprocal != model.scorer.reciprocal:
-        raise ValueError(
-            "a continued model must keep its model, dimension, k, m, linear and reciprocal"
-        )
-    places = [
+        raise ValueError("a continued model must keep its model, dimension, k, m, V and reciprocal")
+    entities, relations = (
         a.get_indexer(b) for a, b in zip(start.graph.indices, model.graph.indices, strict=True)
-    ]
-    for name, _ in model.scorer.named_parameters():
-        found = torch.as_tensor(places[name != "embeddings"])
+    )
+    for name, _ in start.scorer.named_parameters():
+        found = torch.as_tensor(entities if name == "embeddings" else relations)
         copies = 2 if model.scorer.reciprocal and name != "embeddings" else 1
         source, target = (w[name].unflatten(0, (-1, copies)) for w in (old, new))
         target[found >= 0] = source.to(target)[found[found >= 0]]
     model.history = list(start.history)
+    if start.calibration is not None and len(model.graph.unseen("valid")) == 0:
+        typical = np.median(start.calibration, 0)  # For a new relation, whose place is -1.
+        model.calibration = np.vstack([start.calibration, typical])[relations]
 
 
 class Vectors(NamedTuple):

@@ -8,31 +8,32 @@ import numpy as np
 
 from ntn_core.common.backends import choose_backend, one_thread, seeded
 from ntn_core.common.progress import progress_bar
-from ntn_core.kgc import modern, ranking
+from ntn_core.kgc import modern
 from ntn_core.kgc.modern import training
 from ntn_core.kgc.predictor import calibration
 from ntn_core.kgc.predictor.calibration import Scored
 from ntn_core.kgc.predictor.graph import Graph
 
 _FOLDS = 5
-_JUDGE = modern.Settings(  # Its negatives are uniform, like the false facts that calibrate it.
-    "complex", dimension=32, negatives=256, epochs=4, n3=None, n3_halfway=16,
-    popularity=0, self_negative=False,
-)  # fmt: skip
+# Its negatives are uniform, like the false facts that calibrate it.
+_JUDGE = modern.Settings(
+    "complex", dimension=32, negatives=256, epochs=4, popularity=0, self_negative=False
+)
+_N3_HALFWAY = 16
 
 
 @one_thread()
 def judged(graph: Graph, progress: bool) -> tuple[np.ndarray, np.ndarray]:
     """The distinct facts of all splits, and their log-odds against sampled false ones."""
     facts = np.unique(graph.facts, axis=0)
-    false = calibration.false_facts(graph, facts, draws=1)
+    false = calibration.false_facts(graph, facts)
     if len(facts) < _FOLDS or len(false) == 0:
         raise ValueError("the graph is too small or too complete to judge its facts by one another")
     triples = np.concatenate([facts, false])
     rng = np.random.default_rng(0)
     folds = np.concatenate([rng.permutation(len(part)) % _FOLDS for part in (facts, false)])
     scores, backend = np.empty(len(triples)), choose_backend("auto", _JUDGE.model, "cpu")
-    n3 = training.default_n3(graph, _JUDGE.n3_halfway)
+    n3 = training.default_n3(graph, _N3_HALFWAY)
     with progress_bar(None, progress, total=_FOLDS * _JUDGE.epochs, unit="epoch") as bar:
         for fold in range(_FOLDS):
             with seeded(fold):
@@ -42,8 +43,8 @@ def judged(graph: Graph, progress: bool) -> tuple[np.ndarray, np.ndarray]:
                 trainer.epoch(facts[folds[: len(facts)] != fold])
                 bar.update()
             unseen = triples[folds == fold]
-            scores[folds == fold] = sum(ranking.scores(judge, unseen, side) for side in (0, 1))
+            scores[folds == fold] = sum(judge.scores(unseen, side) for side in (0, 1))
     given = Scored(facts[:, 1], scores[: len(facts)])
     sampled = Scored(false[:, 1], scores[len(facts) :])
-    curves = calibration.fit(given, sampled, len(graph.relations), even=True)
+    curves = calibration.fit(given, sampled, len(graph.relations))
     return facts, calibration.log_odds(curves, *given)

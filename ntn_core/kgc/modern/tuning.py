@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from ntn_core.checks import DivergedError
-from ntn_core.kgc import modern, ranking
-from ntn_core.kgc.graph import NumberedGraph
+from ntn_core.common.epochs import CLEAR_GAIN, Loop
 from ntn_core.kgc.modern import training
-from ntn_core.kgc.predictor.loop import Loop
 
 _STAGES = (5, 10)  # Epochs of a trial. It goes on to the second only if the first was close.
 _BUDGET = 2  # The epochs of all losing trials stay below this many times the final run's.
@@ -23,20 +21,15 @@ _NEAR = 2  # Steps from the curve. A weight beyond them must lead clearly after 
 _CLEAR_LEAD = 2  # Standard errors.
 
 
-def wanted(settings: object, graph: NumberedGraph) -> bool:
-    """Whether these settings call for trials, and the graph can judge them."""
-    if not isinstance(settings, modern.Settings):
-        return False
-    return settings.n3 == "auto" and settings.epochs > 0 and len(graph.valid) > 0
-
-
-def described(trial: dict[str, float]) -> str:
+def described(trial: dict[str, Any]) -> str:
     """A row of `Model.trials` in words."""
-    return f"n3={trial['n3']:.2g}" + (" with V" if trial.get("linear") is True else "")
+    n3 = trial["n3"] if isinstance(trial["n3"], str) else f"{trial['n3']:.2g}"
+    return f"n3={n3}" + (" with V" if trial.get("linear") is True else "")
 
 
 @dataclass
 class _Trial:
+    settings: Any
     loop: Loop
     row: dict[str, float]  # Its entry in `Model.trials`.
     marks: dict[int, np.ndarray] = field(default_factory=dict)
@@ -44,12 +37,13 @@ class _Trial:
     def after(self, epochs: int) -> np.ndarray:
         """The reciprocal rank of each validation query, after so many epochs."""
         if epochs not in self.marks:
-            model = self.loop.model
+            model: Any = self.loop.model
             self.loop.run(epochs, f"trying {described(self.row)}")
-            sample = training.validation_sample(model.graph)
-            ranks = ranking.ranks(model.scorer, sample, model.graph.facts)["rank"].to_numpy()
-            self.marks[epochs] = 1 / ranks
-            self.row |= {"epochs": len(self.loop.rows), "valid_mrr": float(np.mean(1 / ranks))}
+            self.marks[epochs] = 1 / training.validation_ranks(model.scorer, model.graph)
+            self.row |= {
+                "epochs": len(self.loop.rows),
+                "valid_mrr": self.marks[epochs].mean().item(),
+            }
         return self.marks[epochs]
 
 
@@ -62,7 +56,7 @@ class Search:
     """
 
     def __init__(self, leader: Loop, begin: Callable[[Any], Loop]) -> None:
-        self._begin, self._leading = begin, _Trial(leader, {})
+        self._begin, self._leading = begin, _Trial(leader.model.settings, leader, {})
         self._rows: list[dict[str, float]] = []
         self._lost = 0  # Epochs of the trials that have lost.
 
@@ -70,10 +64,18 @@ class Search:
     def leader(self) -> Loop:
         return self._leading.loop
 
-    def choose_n3(self) -> None:
+    def tune(self, linear: bool) -> None:
+        """Choose the N3 weight, and then, if `linear`, whether to keep V."""
+        self._leading = self._trial(self.leader)
+        self._choose_n3()
+        s = self._settings
+        if linear and s.linear == "auto" and s.neural and s.model != "nn":
+            self.challenge(linear=True)
+        self.leader.model.settings = self._settings
+
+    def _choose_n3(self) -> None:
         """Lower the weight for as long as that clearly helps. If it never does, try raising it."""
         first = self._settings.n3
-        self._leading = self._trial(self.leader)
         for factor in (1 / _STEP, _STEP):
             for step in count(1):
                 if self.challenge(far=step > _NEAR, n3=self._settings.n3 * factor) <= _CLEAR_LEAD:
@@ -81,19 +83,14 @@ class Search:
             if self._settings.n3 != first:
                 break
 
-    def choose_linear(self) -> None:
-        """Try the model with V, if the settings ask for that and it can do with or without."""
-        s = self._settings
-        if s.linear == "auto" and s.neural and s.model != "nn":
-            self.challenge(linear=True)
-
     def challenge(self, far: bool = False, **changes: Any) -> float:
         """Try the leader's settings with changes, if affordable.
 
         Returns the standard errors by which they took the lead, or 0 if they did not.
         """
         settings, rival, won_by = self._settings, None, 0.0
-        lenient = not far and len(self.leader.model.graph.valid) >= training.VALIDATION
+        graph: Any = self.leader.model.graph
+        lenient = not far and len(graph.valid) >= training.VALIDATION
         first = min(_STAGES[0], settings.epochs, settings.patience + 1)  # No run ends sooner.
         last = min(_STAGES[1], settings.epochs)
         for epochs in sorted({first, last}):
@@ -119,20 +116,22 @@ class Search:
 
     @property
     def _settings(self) -> Any:
-        return self.leader.model.settings
+        return self._leading.settings
 
     def _trial(self, loop: Loop) -> _Trial:
-        own = vars(loop.model.settings)
-        tried = {"n3": own["n3"], "linear": own["linear"] is True}
+        model: Any = loop.model
+        settings = model.settings
+        tried = {"n3": settings.n3, "linear": settings.linear is True}
         self._rows.append(tried | {"epochs": 0, "valid_mrr": 0.0})
-        loop.model.trials = self._rows
-        return _Trial(loop, self._rows[-1])
+        # A model that is saved before the trials end still says "auto", and so resumes with trials.
+        model.trials, model.settings = self._rows, replace(settings, n3="auto")
+        return _Trial(settings, loop, self._rows[-1])
 
     def _affords(self, winner: Loop, losing: int) -> bool:
         """Whether the budget allows a loser of so many epochs, however soon `winner` stops."""
         curve = np.array([row["valid_mrr"] for row in winner.rows])
         best_before = np.maximum.accumulate(np.append(-np.inf, curve[:-1]))
-        last_gain = 1 + np.flatnonzero(curve > best_before + training.CLEAR_GAIN)[-1]
+        last_gain = 1 + np.flatnonzero(curve > best_before + CLEAR_GAIN)[-1]
         shortest = min(last_gain + self._settings.patience, self._settings.epochs)
         if winner.trained:  # Its gains count only if they also beat the model that it continues.
             shortest = len(curve)

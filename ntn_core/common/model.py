@@ -1,0 +1,111 @@
+"""What the models of all four tasks have in common."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from ntn_core.common.backends import seeded
+from ntn_core.common.storage import File, Format, ModelFileError
+from ntn_core.files import beside, occupied
+from ntn_core.layers import PairLayer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class BaseModel(nn.Module):
+    """A task's model. Each adds `evaluate` and `predict` for its kind of data.
+
+    Attributes:
+        settings: What it was trained with.
+        history: One row per epoch, with the training `loss` and any `valid_*` scores.
+        interrupted: Whether Ctrl-C ended its training.
+    """
+
+    FORMAT: ClassVar[Format]
+    _WEIGHTS: ClassVar[str] = ""  # The submodule whose weights a file holds.
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.settings, self.interrupted = settings, False
+        self.history: list[dict[str, float]] = []
+
+    def plot_learning_curve(self, title: str = "") -> "Figure":
+        """The training loss by epoch, and the validation scores if there are any."""
+        from ntn_core.common.curves import learning_curve
+
+        return learning_curve(self.history, title)
+
+    def save(self, path: File) -> None:
+        """Write one safetensors file, atomically, for the task's `load`."""
+        about = self._about() | {"history": self.history, "interrupted": self.interrupted}
+        if about.get("own_layer"):
+            about["fingerprint"] = self._fingerprint().tolist()
+        weights = self.get_submodule(self._WEIGHTS).state_dict()
+        named = {f"weights.{name}": weight for name, weight in weights.items()}
+        self.FORMAT.write(path, about, named | self._arrays())
+
+    def keep(self, path: File) -> Path:
+        """`save` that destroys no work. Returns where the model went.
+
+        It replaces only a model of the same data. Any other file moves aside, to `PATH.earlier`.
+        An interrupted model replaces nothing: if the path is taken, it goes to `PATH.interrupted`.
+        """
+        target = Path(path).expanduser()
+        if occupied(target) and self.interrupted:
+            target = beside(target, "interrupted")
+        elif target.is_file() and occupied(target) and not self._supersedes(target):
+            target.rename(beside(target, "earlier"))
+        self.save(target)
+        return target
+
+    @classmethod
+    def _restored(
+        cls, build: Callable[[], Self], about: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    ) -> Self:
+        """A newly built model, with what `save` wrote of any model."""
+        weights = {k.removeprefix("weights."): w for k, w in tensors.items() if "weights." in k}
+        with torch.device("meta"):  # Settings that disagree with the weights allocate nothing.
+            build().get_submodule(cls._WEIGHTS).load_state_dict(weights, assign=True)
+        with seeded(0):
+            model = build().eval()
+        model.get_submodule(cls._WEIGHTS).load_state_dict(weights, assign=True)
+        model.history, model.interrupted = about["history"], about.get("interrupted", False)
+        if "fingerprint" in about:
+            then = torch.tensor(about["fingerprint"])
+            if (model._fingerprint() - then).norm() > 1e-2 * then.norm():  # A GPU rounds coarsely.
+                raise ValueError("your layer computes another function than when it was saved")
+        return model
+
+    @torch.no_grad()
+    def _fingerprint(self) -> Tensor:
+        """What its layers make of fixed inputs. A file holds this in place of a user's code."""
+        outputs, training = [], self.training
+        with seeded(0):
+            for layer in self.eval().modules():
+                if isinstance(layer, PairLayer):
+                    x1, x2 = torch.randn(2, 4, layer.width).to(next(self.parameters()))
+                    outputs.append(layer(x1, x2, 0) if layer.groups else layer(x1, x2))
+        self.train(training)
+        return torch.cat(outputs, 1).float().cpu()
+
+    def _supersedes(self, path: Path) -> bool:
+        with suppress(ModelFileError), self.FORMAT.read(path) as (about, tensors):
+            return self._same_data(about, tensors)
+        return False
+
+    def _same_data(self, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bool:
+        """Whether a file shows that its model was trained on this one's data."""
+        return False
+
+    def _about(self) -> dict[str, Any]:
+        """What `load` needs to build the model, as JSON."""
+        raise NotImplementedError
+
+    def _arrays(self) -> dict[str, Tensor]:
+        """What a file holds beside the weights."""
+        return {}

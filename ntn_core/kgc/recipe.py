@@ -1,0 +1,86 @@
+"""A recipe is a frozen set of settings that builds its scorer and says how to run an epoch."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from ntn_core.checks import number, whole
+from ntn_core.common.choices import LayerFactory, ModelChoice, check_choice, layer_factory
+from ntn_core.common.epochs import Method
+from ntn_core.kgc.graph import NumberedGraph
+from ntn_core.kgc.scorer import Scorer
+from ntn_core.layers import LAYERS, PairLayer
+
+# DistMult and ComplEx are one slice of these layers, without V, b, tanh or u.
+BILINEAR: dict[Any, str] = {"distmult": "diag", "complex": "comp"}
+
+
+class Job(NamedTuple):
+    """What a recipe is given to train."""
+
+    scorer: Scorer
+    graph: NumberedGraph
+    backend: str  # "auto", "numba" or "torch".
+    progress: bool
+    inertia: Tensor  # Where Adagrad's sums start for each entity. The higher, the less it moves.
+    trained: int  # The epochs that the scorer has behind it.
+    new: np.ndarray  # For each training triple, whether those epochs lacked it.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What every recipe has. Each one's `Settings` explains the fields."""
+
+    name: ClassVar[str]
+
+    model: ModelChoice = "comp"
+    k: int = 4
+    m: int | None = None
+    learning_rate: float = 0.1
+    epochs: int = 300
+    seed: int = 0
+    refit: bool = field(default=False, kw_only=True, metadata={"unstated": False})
+
+    def __post_init__(self) -> None:
+        check_choice(self.model, [*LAYERS, *BILINEAR])
+        self.factory()
+        whole("k", self.k)
+        whole("epochs", self.epochs, 0)
+        whole("seed", self.seed, 0)
+        number("learning_rate", self.learning_rate, positive=True)
+        if not isinstance(self.refit, bool):
+            raise ValueError(f"refit must be True or False, not {self.refit!r}")
+
+    def scorer(self, entities: int, relations: int) -> Scorer:
+        """An untrained scorer for a graph of this size."""
+        raise NotImplementedError
+
+    def method(self, job: Job) -> Method:
+        """How the epoch driver trains the job's scorer."""
+        raise NotImplementedError
+
+    def working_numbers(self, graph: NumberedGraph, layer: PairLayer) -> int:
+        """How many numbers an epoch holds beside the copies of the weights."""
+        raise NotImplementedError
+
+    def on(self, graph: NumberedGraph) -> Self:
+        """These settings, with the graph deciding what they leave open."""
+        return self
+
+    def tunes(self, graph: NumberedGraph) -> bool:
+        """Whether trials on the validation facts go on from `on`."""
+        return False
+
+    @property
+    def neural(self) -> bool:
+        return self.model not in BILINEAR
+
+    def factory(self) -> LayerFactory:
+        return layer_factory(BILINEAR.get(self.model, self.model), self.m)
+
+    def layer(self, dimension: int, groups: int, linear: bool = True) -> PairLayer:
+        if not self.neural:
+            return self.factory()(dimension, 1, linear=False, bias=False, groups=groups)
+        return self.factory()(dimension, self.k, linear=linear, groups=groups)

@@ -1,0 +1,23 @@
+"""Reading what `Model.save` writes."""
+
+from ntn_core.common.choices import layer_factory
+from ntn_core.common.storage import File, saved_layer
+from ntn_core.layers import PairLayer
+from ntn_core.logic import tied, training
+from ntn_core.logic.model import BUILT_IN, Model
+
+
+def load(path: File, layer: type[PairLayer] | None = None) -> Model:
+    """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
+    with Model.FORMAT.read(path) as (about, tensors):
+        choice = saved_layer(about["layer"], about["own_layer"], layer, "logic")
+        factory = layer_factory(BUILT_IN.get(choice, choice), about["m"])
+        learned_not = about.get("learned_not", False)  # Version 1 lacks it.
+        shape = about["variables"], about["n"], about["k"], learned_not
+        model = Model._restored(lambda: Model(factory, *shape), about, tensors)
+        model.scoring_batch, options = about["scoring_batch"], about.get("settings")
+        if options and "ties" in options:
+            model.settings = tied.Settings(**options | {"ties": tuple(options["ties"])})
+        elif options:
+            model.settings = training.Settings(**options | {"model": choice})
+    return model
