@@ -1,5 +1,7 @@
 """The arguments that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,21 +12,46 @@ from ntn_core.cli.printing import Format
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that ntn train wrote.")]
 Form = Annotated[Format, Option("--format", help="How to print the results.")]
-Delimiter = Annotated[str | None, Option(help="One character, or tab or space.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Found out by default.")]
-Columns = Annotated[str | None, Option(help="Head, relation and tail: names, or e.g. 1,3,2.")]
-SkipRows = Annotated[int, Option(help="Lines to skip at the top.")]
-Encoding = Annotated[str | None, Option(help="Found out by default.")]
-Quotes = Annotated[bool, Option(help="Whether double quotes enclose fields.")]
-Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
-Comments = Annotated[bool, Option("--comments", help="Skip every row that starts with #.")]
-KeepFalse = Annotated[bool, Option("--keep-false", help="Keep rows that are marked as false.")]
-_READING = (
-    *("delimiter", "header", "columns", "skip_rows", "encoding", "quotes", "sheet"),
-    *("comments", "keep_false"),
-)
+
+
+def _reader_options(
+    delimiter: Annotated[str | None, Option(help="One character, or tab or space.")] = None,
+    header: Annotated[bool | None, Option(help="Found out by default.")] = None,
+    columns: Annotated[
+        str | None, Option(help="Head, relation and tail: names, or e.g. 1,3,2.")
+    ] = None,
+    skip_rows: Annotated[int, Option(help="Lines to skip at the top.")] = 0,
+    encoding: Annotated[str | None, Option(help="Found out by default.")] = None,
+    quotes: Annotated[bool, Option(help="Whether double quotes enclose fields.")] = True,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
+    comments: Annotated[
+        bool, Option("--comments", help="Skip every row that starts with #.")
+    ] = False,
+    keep_false: Annotated[
+        bool, Option("--keep-false", help="Take every row, however it is marked.")
+    ] = False,
+) -> None:
+    """Its parameters are those that `reads_facts` adds to a command."""
+
+
+_READER = inspect.signature(_reader_options).parameters
+
+
+def reads_facts(*without: str) -> Callable[[Any], Any]:
+    """Give a command the reader's options, in place of its `**_`. `reading` has their values."""
+
+    def extend(command: Any) -> Any:
+        signature = inspect.signature(command)
+        *own, _ = signature.parameters.values()
+        command.reader_options = [name for name in _READER if name not in without]
+        added = [_READER[name] for name in command.reader_options]
+        command.__signature__ = signature.replace(parameters=own + added)
+        return command
+
+    return extend
 
 
 def reading(context: typer.Context) -> dict[str, Any]:
-    """The reader's options, of those that the command has."""
-    return {name: x for name, x in context.params.items() if name in _READING}
+    """The options that `reads_facts` gave the running command, for `read_triples`."""
+    command: Any = context.command.callback
+    return {name: context.params[name] for name in command.reader_options}

@@ -10,20 +10,7 @@ import typer
 from typer import Argument, Option
 
 from ntn_core.cli.destinations import check_writable, checkpoints
-from ntn_core.cli.options import (
-    Columns,
-    Comments,
-    Delimiter,
-    Encoding,
-    Form,
-    Header,
-    KeepFalse,
-    ModelFile,
-    Quotes,
-    Sheet,
-    SkipRows,
-    reading,
-)
+from ntn_core.cli.options import Form, ModelFile, reading, reads_facts
 from ntn_core.cli.printing import Format, show
 
 if TYPE_CHECKING:
@@ -77,6 +64,7 @@ def _tell_choice(model: "kgc.Model") -> None:
         print("Refitted on all the facts. The metrics are from before that.", file=sys.stderr)
 
 
+@reads_facts()
 def train(
     context: typer.Context,
     file: Annotated[Path, Argument(help="A file of facts, or a folder of splits.")],
@@ -105,18 +93,10 @@ def train(
     ] = None,
     device: Annotated[str, Option(help="A torch device.")] = "cpu",
     form: Form = Format.TABLE,
-    delimiter: Delimiter = None,
-    header: Header = None,
-    columns: Columns = None,
-    skip_rows: SkipRows = 0,
-    encoding: Encoding = None,
-    quotes: Quotes = True,
-    sheet: Sheet = None,
-    comments: Comments = False,
-    keep_false: KeepFalse = False,
     force: Annotated[
         bool, Option("--force", help="Replace a file at --out even if it is not a model.")
     ] = False,
+    **_: Any,
 ) -> None:
     """Train on a file of facts, save the model, and print its metrics on held-out facts.
 
@@ -189,6 +169,7 @@ def train(
     show(pd.DataFrame(rows), form)
 
 
+@reads_facts()
 def evaluate(
     context: typer.Context,
     model: ModelFile,
@@ -202,15 +183,7 @@ def evaluate(
         bool, Option("--skip-unknown", help="Leave out facts with names that the model lacks.")
     ] = False,
     form: Form = Format.TABLE,
-    delimiter: Delimiter = None,
-    header: Header = None,
-    columns: Columns = None,
-    skip_rows: SkipRows = 0,
-    encoding: Encoding = None,
-    quotes: Quotes = True,
-    sheet: Sheet = None,
-    comments: Comments = False,
-    keep_false: KeepFalse = False,
+    **_: Any,
 ) -> None:
     """Rank facts among all entities, and print MRR and Hits@n, filtered and raw.
 

@@ -3,31 +3,20 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from ntn_core.cli.destinations import check_writable
-from ntn_core.cli.options import (
-    Columns,
-    Comments,
-    Delimiter,
-    Encoding,
-    Form,
-    Header,
-    ModelFile,
-    Quotes,
-    Sheet,
-    SkipRows,
-    reading,
-)
+from ntn_core.cli.options import Form, ModelFile, reading, reads_facts
 from ntn_core.cli.printing import Format, show
 
 Facts = Annotated[int, Option(help="How many facts.")]
 _UNCALIBRATED = "the model had no validation facts, so it gives no probability. See ntn calibrate"
 
 
+@reads_facts("relation", "keep_false")
 def predict(
     context: typer.Context,
     model: ModelFile,
@@ -45,14 +34,7 @@ def predict(
         bool, Option("--include-known", help="Also list the facts that the model was given.")
     ] = False,
     form: Form = Format.TABLE,
-    delimiter: Delimiter = None,
-    header: Header = None,
-    columns: Columns = None,
-    skip_rows: SkipRows = 0,
-    encoding: Encoding = None,
-    quotes: Quotes = True,
-    sheet: Sheet = None,
-    comments: Comments = False,
+    **_: Any,
 ) -> None:
     """List the likeliest names for a missing head, relation or tail.
 
@@ -76,19 +58,13 @@ def predict(
     show(answers, form)
 
 
+@reads_facts("keep_false")
 def score(
     context: typer.Context,
     model: ModelFile,
     file: Annotated[Path, Argument(help="The facts to judge.")],
     form: Form = Format.TABLE,
-    delimiter: Delimiter = None,
-    header: Header = None,
-    columns: Columns = None,
-    skip_rows: SkipRows = 0,
-    encoding: Encoding = None,
-    quotes: Quotes = True,
-    sheet: Sheet = None,
-    comments: Comments = False,
+    **_: Any,
 ) -> None:
     """Print each row of a file, in order, with its score and its probability.
 
@@ -106,6 +82,7 @@ def score(
     show(rows.assign(**columns_added), form)
 
 
+@reads_facts("keep_false")
 def calibrate(
     context: typer.Context,
     model: ModelFile,
@@ -113,14 +90,7 @@ def calibrate(
         Path | None, Option(help="True facts, not trained on.  [default: the validation facts]")
     ] = None,
     false: Annotated[Path | None, Option(help="False facts.  [default: sampled]")] = None,
-    delimiter: Delimiter = None,
-    header: Header = None,
-    columns: Columns = None,
-    skip_rows: SkipRows = 0,
-    encoding: Encoding = None,
-    quotes: Quotes = True,
-    sheet: Sheet = None,
-    comments: Comments = False,
+    **_: Any,
 ) -> None:
     """Fit a model's probabilities to facts that you have checked, and save it in place.
 
