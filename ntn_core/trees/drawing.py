@@ -2,6 +2,7 @@
 
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -74,14 +75,16 @@ def draw(ax: Any, tree: Tree, predicted: Iterable[int], labels: Sequence[str]) -
 
 
 def confusion(truth: Sequence[Any], predicted: Sequence[Any]) -> Figure:
-    """Counts by true and predicted label. A label that is either has both a row and a column."""
-    labels = sorted({*truth, *predicted})
-    if len(labels) > MAX_WORDS:
-        raise ValueError(f"a picture holds up to {MAX_WORDS} labels, not {len(labels):,}")
+    """Counts by true and predicted label. A label that is either has both a row and a column.
+
+    Of more than 60 labels, it shows the commonest, and its title says so.
+    """
+    tally = Counter([*truth, *predicted])
+    labels = sorted(label for label, _ in tally.most_common(60))
     counts = pd.crosstab(list(truth), list(predicted))
     cells = counts.reindex(index=labels, columns=labels, fill_value=0).to_numpy()
     names, plain = [_legible(label) for label in labels], _plain(labels)
-    side = 1.3 + 0.07 * max(map(len, names)) + min(20, 0.3 * len(labels))
+    side = 1.3 + 0.07 * max(map(len, names)) + min(10, 0.3 * len(labels))
     figure = Figure((side, side), layout="constrained")
     ax = figure.subplots()
     ax.imshow(cells, cmap="Blues", vmin=0, vmax=2 * cells.max())  # Pale enough for black text.
@@ -90,6 +93,8 @@ def confusion(truth: Sequence[Any], predicted: Sequence[Any]) -> Figure:
     ax.set_xticks(range(len(labels)), names, **_SLANTED, **plain)
     ax.set_yticks(range(len(labels)), names, **plain)
     ax.set(xlabel="predicted label", ylabel="true label")
+    if len(labels) < len(tally):
+        ax.set_title(f"The {len(labels)} commonest of {len(tally):,} labels")
     return figure
 
 

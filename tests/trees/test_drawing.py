@@ -62,3 +62,10 @@ def test_a_confusion_matrix_keeps_a_label_that_was_never_predicted():
     (ax,) = drawing.confusion(["a", "b", "b", "$c$"], ["a", "a", "a", "d"]).axes
     assert texts(ax.get_xticklabels()) == texts(ax.get_yticklabels()) == ["$c$", "a", "b", "d"]
     assert ax.images[0].get_array().tolist() == [[0, 0, 0, 1], [0, 1, 0, 0], [0, 2, 0, 0], [0] * 4]
+
+
+def test_a_confusion_matrix_of_very_many_labels_says_what_it_leaves_out():
+    labels = [*map(str, range(500)), "499"]
+    (ax,) = drawing.confusion(labels, labels).axes
+    assert ax.get_title() == "The 60 commonest of 500 labels"
+    assert "499" in texts(ax.get_yticklabels())
