@@ -19,7 +19,7 @@ from ntn_core.trees import tasks as treebanks
 
 def checked():
     graph = kgc.family_graph(2)
-    false = (calibration.false_facts(graph, true, 1) for true in (graph.valid, graph.test))
+    false = (calibration.false_facts(graph, true) for true in (graph.valid, graph.test))
     data = answer_tasks.Checked(graph, *false)
     return Source("checked", data.digest, len(graph.train), lambda: data)
 

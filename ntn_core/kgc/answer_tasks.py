@@ -50,32 +50,39 @@ CODEX = Source("codex-s", "29fef4907f0cdcbb", 32_888, _codex, "CoDEx-S")
 
 
 def _classify(settings: modern.Settings, data: Checked) -> Result:
-    """Label test facts at a probability of 0.5, as `fit` calibrates and with checked ones."""
+    """Judge the probabilities of test facts, as `fit` calibrates and with checked false facts.
+
+    `believed` is the percentage of false facts over 0.5, and `ece` the expected calibration error.
+    """
     graph = data.graph
     model = fit(graph, **vars(settings), **UNATTENDED)
-    ranked, accuracy, reliability = measured(model), {}, {}
+    ranked, reliability = measured(model), {}
+    suggested = model.missing(_SHORTLIST, progress=False)
+    metrics = ranked.metrics | {"missing_held_out": 100 * suggested.attrs["held_out_share"]}
 
     def judge(name: str, false: np.ndarray) -> None:
         chances = model.probability(graph.name(np.concatenate([graph.test, false])))
         true = np.arange(len(chances)) < len(graph.test)
-        accuracy[f"{name}_accuracy"] = 100 * float(np.mean((chances > 0.5) == true))
         bins = np.minimum(chances * _BINS, _BINS - 1).astype(int)
+        metrics[f"{name}_accuracy"] = 100 * float(np.mean((chances > 0.5) == true))
+        metrics[f"{name}_believed"] = 100 * float(np.mean(chances[~true] > 0.5))
+        metrics[f"{name}_ece"] = float(np.abs(np.bincount(bins, chances - true)).sum() / len(bins))
         sums = {"facts": None, "true": true, "expected": chances}
         reliability[name] = {k: np.bincount(bins, x, _BINS).tolist() for k, x in sums.items()}
 
-    judge("sampled", calibration.false_facts(graph, graph.test, draws=1))
+    judge("sampled", calibration.false_facts(graph, graph.test))
     judge("mismatched", data.false_test)
     model.calibrate(graph.triples("valid"), graph.name(data.false_valid))
     judge("classification", data.false_test)
     details = ranked.details | {"reliability": reliability}
-    return Result(ranked.metrics | accuracy, details, ranked.backend)
+    return Result(metrics, details, ranked.backend)
 
 
 def _plant(settings: modern.Settings, data: Checked) -> Result:
     """Hide false facts among all the true ones, split and train as a user would, and look."""
     clean, rng = data.graph, np.random.default_rng(settings.seed)
     count = max(1, round(_PLANTED * len(clean.facts)))
-    pools = {"sampled": calibration.false_facts(clean, clean.facts, 1), "checked": data.false_test}
+    pools = {"sampled": calibration.false_facts(clean, clean.facts), "checked": data.false_test}
     planted = pd.concat(
         clean.name(rng.permutation(pool)[:count]).assign(kind=kind) for kind, pool in pools.items()
     ).drop_duplicates(["head", "relation", "tail"])
@@ -115,14 +122,15 @@ def _cost(settings: WholeGraph, graph: Graph) -> Result:
         return Result(in_fresh_process(_ask, path, settings.method), backend="numba")
 
 
-_ACCURACIES = ("sampled_accuracy", "mismatched_accuracy", "classification_accuracy")
+_CASES = ("sampled", "mismatched", "classification")
+_JUDGED = [f"{case}_{measure}" for case in _CASES for measure in ("accuracy", "believed", "ece")]
 _FOUND = [f"{a}_{b}" for a in ("suspicious", "own") for b in ("shortlist", "sampled", "checked")]
 CLASSIFICATION = Task(
-    "fact_classification", 1, _classify, MODERN.seconds,
-    settings=modern.Settings, metrics=(*MODERN.metrics, *_ACCURACIES),
+    "fact_classification", 2, _classify, MODERN.seconds,
+    settings=modern.Settings, metrics=(*MODERN.metrics, *_JUDGED, "missing_held_out"),
 )  # fmt: skip
 PLANTED = Task(
-    "planted_facts", 1, _plant, MODERN.seconds,
+    "planted_facts", 2, _plant, MODERN.seconds,
     settings=modern.Settings, metrics=("facts", "planted", *_FOUND),
 )  # fmt: skip
 COST = Task(

@@ -25,7 +25,6 @@ from ntn_core.kgc.scorer import Scorer
 VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
 _SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
 _PAIRED = ("embeddings", "layer.w")  # The weights that a complex layer reads as complex.
-_CATCH_UP, _REPLAY = 1, 1
 
 
 def default_n3(graph: NumberedGraph, halfway: float) -> float:
@@ -121,14 +120,14 @@ class Trainer:
         self.average.snapshots *= trained
 
     def catch_up(self, new: np.ndarray, every: np.ndarray, trained: int, progress: bool) -> None:
-        """Give the `new` triples the passes that they missed, among others drawn from `every`.
+        """Give the `new` triples the passes that they missed, among as many drawn from `every`.
 
         The validation facts may know nothing of them, so early stopping would not wait.
         """
         snapshots = self.average.snapshots
-        for _ in progress_bar(range(_CATCH_UP * trained), progress, desc="new facts", leave=False):
+        for _ in progress_bar(range(trained), progress, desc="new facts", leave=False):
             self.average.snapshots = 0  # An average would lag behind.
-            self.epoch(np.concatenate([new, self.rng.choice(every, _REPLAY * len(new))]))
+            self.epoch(np.concatenate([new, self.rng.choice(every, len(new))]))
         self.average.snapshots = snapshots
 
     def weigh_down(self, inertia: Tensor) -> None:

@@ -13,7 +13,8 @@ from ntn_core.kgc.scorer import Scoring
 _MOST = 2000  # Validation facts, so that this costs about as much as one validation.
 _DRAWS = 4  # False facts for each end of a true one.
 _SHRINKAGE = 0.3  # Of a relation's curve to the common one. It decides only for rare relations.
-_FIRMNESS = np.array([75.0, 3.0])  # Of a slope and an offset, against facts that a user checked.
+_FIRMNESS = np.array([10.0, 1.0])  # Of a slope and an offset, against facts that a user checked.
+_FEW = 25  # With so many checked facts of the rarer kind, the curves are twice as firm.
 _LEAST_SLOPE = 0.01  # So that a higher score is always likelier.
 
 
@@ -44,10 +45,11 @@ def unaided(model: Scoring, graph: Graph, true: np.ndarray) -> np.ndarray | None
 def mistakes(model: Scoring, graph: Graph, true: np.ndarray) -> np.ndarray:
     """Copies of the `true` facts with one end redrawn from the model's softmax over wrong answers.
 
-    They are as plausible as the false facts that a person would ask about. Random ones are not.
+    They are as plausible as the false facts that a person would ask about. One in nine is
+    instead from `false_facts`, so that the curves also see nonsense.
     """
     rng, facts = np.random.default_rng(0), np.concatenate([graph.facts, true])
-    found = [true[:0]]
+    found = [false_facts(graph, true)]
     for side in (0, 1):
         for members, scores, answers in ranking.asking(model, true, facts, side):
             false = np.repeat(true[members], _DRAWS, 0)
@@ -63,12 +65,12 @@ def mistakes(model: Scoring, graph: Graph, true: np.ndarray) -> np.ndarray:
     return np.concatenate(found)
 
 
-def false_facts(graph: Graph, true: np.ndarray, draws: int = 1) -> np.ndarray:
+def false_facts(graph: Graph, true: np.ndarray) -> np.ndarray:
     """Copies of the `true` facts with the head or the tail replaced, less any that are known.
 
     Half get any entity. That is often absurd, so the others get one that has this role elsewhere.
     """
-    rng, false = np.random.default_rng(0), np.repeat(true, draws, 0)
+    rng, false = np.random.default_rng(0), true.copy()
     side = rng.integers(2, size=len(false))
     drawn = rng.integers(len(graph.entities), size=len(false))
     holders, role = graph.roles(), 2 * false[:, 1] + side
@@ -93,7 +95,8 @@ def nudged(curves: np.ndarray, true: Scored, false: Scored, *, even: bool) -> np
     """The curves, moved as far as these facts outweigh them. See `_examples` for `even`."""
     kinds, scores, labels, weights = _examples(true, false, even=even)
     odds = log_odds(curves, kinds, scores)
-    factor, shift = _curves(odds, labels, weights, kinds, len(curves), _FIRMNESS).T
+    firmness = _FIRMNESS * (1 + _FEW / min(len(true.scores), len(false.scores)))
+    factor, shift = _curves(odds, labels, weights, kinds, len(curves), firmness).T
     return np.stack([factor * curves[:, 0], factor * curves[:, 1] + shift], 1)
 
 
