@@ -5,6 +5,7 @@ so that their links hold, and adapted to Sphinx on the way.
 """
 
 import base64
+import itertools
 import re
 import shutil
 import sys
@@ -24,13 +25,15 @@ PIXELS_PER_INCH = 125  # Of a figure on the page.
 
 
 def linked(text: str) -> str:
-    """Sphinx's anchors are in lower case, and a table is a section of the gallery, not a page."""
+    """Sphinx's anchors are in lower case, and an output is a section of the gallery, not a page."""
     text = re.sub(r"(\]\((?!http)[^)#]*)(#[^)]+\))", lambda m: m[1] + m[2].lower(), text)
-    return re.sub(r"figures/(?!README)(\w+)\.md\)", r"figures/README.md#\1)", text)
+    output = r"(?<!!)(\[[^][]*\])\((?:\.\./)?figures/(?!README)(\w+)\.(?:md|png)\)"
+    return re.sub(output, r"\1(#output-\2)", text)
 
 
 def adapt_notebook(notebook: Any, name: str, folder: Path) -> None:
     """Fold the code that JupyterLab folds, and give each widget its still picture."""
+    widgets = itertools.count(1)
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = linked(cell.source)
@@ -44,7 +47,7 @@ def adapt_notebook(notebook: Any, name: str, folder: Path) -> None:
                     r"(?m)^#+ (.*)", r"**\1**", linked(data["text/markdown"])
                 )
         if "skip-execution" in tags:
-            still = HERE / "stills" / f"{name}-{cell.id}.png"
+            still = HERE / "stills" / f"{name}-{next(widgets)}.png"
             if not still.exists():
                 sys.exit(f"The widget {still.stem} has no picture. Run site/stills.py.")
             shutil.copy(still, folder)
@@ -60,8 +63,9 @@ def front_page(overview: Any, folder: Path) -> str:
             parts.append(cell.source)
         for data in (output.get("data", {}) for output in cell.get("outputs", [])):
             if "image/png" in data:
-                (folder / "overview.png").write_bytes(base64.b64decode(data["image/png"]))
-                parts.append("![Our results against the paper's](overview.png)")
+                picture = folder / f"finding{len(parts)}.png"
+                picture.write_bytes(base64.b64decode(data["image/png"]))
+                parts.append(f"![The figure behind this finding]({picture.name})")
             elif "text/markdown" in data:
                 parts.append(re.sub(r"(?m)^#### ", "### ", data["text/markdown"]))
     text = re.sub(r"\]\((?=\w+\.ipynb)", "](notebooks/", "\n\n".join(parts))
@@ -86,7 +90,7 @@ def contents(folder: Path) -> str:
 
 
 def gallery(text: str, folder: Path) -> str:
-    """With a download for every format, and each picture at its size in print."""
+    """With a target for each output, a download for every format, and pictures at print size."""
 
     def picture(match: re.Match[str]) -> str:
         with Image.open(folder / match[2]) as image:
@@ -94,6 +98,7 @@ def gallery(text: str, folder: Path) -> str:
         options = f":alt: {match[1]}\n:width: {width:.0f}px"
         return f"```{{image}} {match[2]}\n{options}\n```"
 
+    text = re.sub(r"(?ms)^### .*?\[CSV\]\((\w+)\.csv", r"(output-\1)=\n\g<0>", text)
     text = re.sub(r"!\[(\w+)\]\((\w+\.png)\)", picture, text)
     text = re.sub(r"\[(\w+)\]\((\w+\.(?:csv|md|tex|pdf|png))\)", r"{download}`\1 <\2>`", text)
     return linked(text)

@@ -14,7 +14,7 @@ from pathlib import Path
 from playwright import sync_api as playwright
 from playwright.sync_api import Page
 
-from ntn_core.files import NOTEBOOKS, ROOT
+from ntn_core.files import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
@@ -28,8 +28,8 @@ def menu(page: Page, name: str, item: str) -> None:
 def jupyterlab(folder: Path) -> Iterator[Callable[[str], Page]]:
     """Serve copies of the notebooks from `folder`. Yields a function that runs one, by its name."""
     token = secrets.token_hex()
-    shutil.copytree(NOTEBOOKS, folder / "notebooks")
-    shutil.copytree(ROOT / "docs", folder / "docs")
+    for name in ("notebooks", "docs", "figures"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("build"))
     settings = folder / "config/lab/user-settings/@jupyterlab/notebook-extension"
     settings.mkdir(parents=True)  # So that cells off the screen are in the page too.
     (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')

@@ -14,10 +14,11 @@ class Column:
     """How a table shows one column of a frame. A bare name stands for `Column(name)`.
 
     Attributes:
-        name: The frame's column. A value in `paper_<name>` follows ours, in brackets.
+        name: The frame's column.
         title: Its heading; by default the name, as words.
         format: Of its numbers, such as ".3f".
         spread: Whether to add ± the value in `<name>_std`.
+        beside: The column whose value follows in brackets; by default `paper_<name>`.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Column:
     format: str = "g"
     _: KW_ONLY
     spread: bool = False
+    beside: str = ""
 
     @classmethod
     def of(cls, column: "Column | str") -> "Column":
@@ -35,11 +37,8 @@ class Column:
 
     def cell(self, row: pd.Series) -> str:
         """`ours ± spread [the paper's]`, leaving out what is unknown."""
-        ours, std, paper = (
-            row[self.name],
-            row.get(f"{self.name}_std"),
-            row.get(f"paper_{self.name}"),
-        )
+        ours, std = row[self.name], row.get(f"{self.name}_std")
+        paper = row.get(self.beside or f"paper_{self.name}")
         if isinstance(ours, str | bool) or not self.format:
             return str(ours)
         text = "–" if pd.isna(ours) else self._number(ours)

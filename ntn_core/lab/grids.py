@@ -50,6 +50,7 @@ def choose(presets: Mapping[str, Any], models: Sequence[ModelChoice]) -> dict[st
     They take the settings of the diagonal model's row.
     """
     template = min(presets.values(), key=lambda settings: settings.model != "diag")
+    no_rank = {"m": None} if hasattr(template, "m") else {}
     rows = {} if any(isinstance(model, str) for model in models) else dict(presets)
     for model in models:
         if isinstance(model, str):
@@ -58,7 +59,7 @@ def choose(presets: Mapping[str, Any], models: Sequence[ModelChoice]) -> dict[st
         elif model.__name__ in presets or model.__name__ in rows:
             raise ValueError(f"models: there is already a row named {model.__name__}")
         else:
-            rows[model.__name__] = replace(template, model=_latest(model), m=None)
+            rows[model.__name__] = replace(template, model=_latest(model), **no_rank)
     return rows
 
 

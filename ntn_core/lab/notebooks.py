@@ -36,7 +36,7 @@ EXPERIMENTS = {  # For `ntn sweep`: the notebooks that declare an experiment's r
     "whole_graph": ("06", "whole_graph_timing"),
     "scaling": ("06", "scaling"),
     "timing": ("04", "logic_timing kgc_timing"),
-    "speed": ("04", "speed"),
+    "speed": ("04", "speed layer_timing"),
 }
 
 
