@@ -92,6 +92,9 @@ def planned():
 
     def read(out):
         runs = pd.concat(pd.read_csv(path, dtype=str) for path in out.glob("results/*.csv"))
+        runs["model"] = runs.model.str.removeprefix(
+            "'"
+        )  # Which keeps "+ tied" from being a formula.
         return set(zip(runs.model, runs.key, strict=True))
 
     return read

@@ -13,9 +13,11 @@ from typing import Any, TypeAlias
 import matplotlib.figure
 import pandas as pd
 
+from ntn_core.common.spreadsheets import csv_text
 from ntn_core.files import replacing, write_text
 from ntn_core.lab import cells, latex
 
+DIGITS = "%.6g"  # Of a number in a CSV file.
 _PRINT_DPI, _PRINT_PIXELS = 300, 1350  # A PNG file has at least both.
 _SCREEN_DPI, _SCREEN_PIXELS = 140, 1100  # A notebook's copy has at most both.
 
@@ -64,14 +66,10 @@ def _sentences(*texts: str) -> str:
     return " ".join(text for text in texts if text)
 
 
-def csv(data: pd.DataFrame) -> str:
-    return data.to_csv(index=False, float_format="%.6g", lineterminator="\n")
-
-
 def _numbers(data: pd.DataFrame, profile: str, notice: str) -> str:
     """An output's CSV file. "custom" alone would not tell two files apart, so they say more."""
     data = data.drop(columns=["key", "plan"], errors="ignore").assign(profile=profile)
-    return csv(data.assign(made_with=notice) if profile == "custom" else data)
+    return csv_text(data.assign(made_with=notice) if profile == "custom" else data, DIGITS)
 
 
 @dataclass(frozen=True)

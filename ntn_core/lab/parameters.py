@@ -26,8 +26,6 @@ class Parameters:
     @shell.briefly()
     def __init__(self, profile: str, adjusts: Sequence[type], **given: Any) -> None:
         given = {"profile": profile, **given}
-        for name in shell.assigned(r"\A# Parameters\n"):  # The cell that papermill injects.
-            one_of("parameter", name, given)
         self._given = {name: parse(name, value) for name, value in given.items()}
         own = shell.variables()
         self._watched = [name for name in given if name in own and own[name] is given[name]]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import pandas as pd
@@ -49,7 +49,7 @@ class Runner(Parameters):
         rows = list(rows.items() if isinstance(rows, Mapping) else rows)
         if task.settings not in self._adjusts:
             return grids.expand(task, source, rows, axes, {})
-        if "models" in self.overrides:
+        if "models" in self.overrides and "model" in {f.name for f in fields(task.settings)}:
             rows = list(grids.choose(dict(rows), self.overrides["models"]).items())
         if "weight_decays" in self.overrides:
             axes["weight_decay"] = self.overrides["weight_decays"]

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 
+from ntn_core.checks import one_of
+from ntn_core.common.spreadsheets import csv_text
 from ntn_core.files import write_text
 from ntn_core.lab import captions, claims, outputs, protocol, shell
 from ntn_core.lab.cells import Best
@@ -32,7 +35,10 @@ class Study(Runner):
     `frames` maps the name of each table and figure shown so far to the frame behind it.
     """
 
-    def __init__(self, profile: str = "paper", adjusts: Sequence[type] = (), **given: object):
+    @shell.briefly()
+    def __init__(self, profile: str = "paper", adjusts: Sequence[type] = (), **given: Any) -> None:
+        for name in shell.assigned(r"\A# Parameters\n"):  # The cell that papermill injects.
+            one_of("parameter", name, ["profile", *given])
         super().__init__(profile, adjusts, **given)
         self.frames: dict[str, pd.DataFrame] = {}
         self._links: dict[str, str] = {}  # From an output's name to the file that shows it.
@@ -162,4 +168,4 @@ class Study(Runner):
         display(*output.save(folder, self._label(name, results), notice), raw=True)
         if writes and results:
             every = pd.concat([part.drop(columns="details") for part in results])
-            write_text(self.out / f"results/{name}.csv", outputs.csv(every))
+            write_text(self.out / f"results/{name}.csv", csv_text(every, outputs.DIGITS))

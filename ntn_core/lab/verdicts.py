@@ -49,4 +49,11 @@ def verdicts(name: str, caption: str, claims: pd.DataFrame) -> Table:
         parts += [f"#### {markdown_text(topic)}"] if topic else []
         parts += [tally(own), "\n".join(rows)]
     caption += " A gap or a lead is positive if it favours the claim. ± gives a 95% interval."
-    return Table(name, caption, claims, view(claims, _COLUMNS), "\n\n".join(parts), title="Every claim, with its verdict")
+    return Table(
+        name,
+        caption,
+        claims,
+        view(claims, _COLUMNS),
+        "\n\n".join(parts),
+        title="Every claim, with its verdict",
+    )
