@@ -1,17 +1,15 @@
 """Neural tensor networks with diagonal slice matrices (Ishihara et al. 2018).
 
-The task packages load on first use, so that importing a layer needs torch alone.
+Everything loads on first use. So a layer needs torch alone, and `ntn --help` not even that.
 """
 
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
-
-from ntn_core.diagonalization import Diagonalization, NotDiagonalizableError, diagonalize
-from ntn_core.layers import NN, NTN, NTNSMD, NTNComp, NTNDiag, PairLayer
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ntn_core import kgc, logic, sequence, trees
+    from ntn_core.diagonalization import Diagonalization, NotDiagonalizableError, diagonalize
+    from ntn_core.layers import NN, NTN, NTNSMD, NTNComp, NTNDiag, PairLayer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,7 +29,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name in ("kgc", "logic", "sequence", "trees"):
         return import_module(f"{__name__}.{name}")
+    if name in __all__:
+        module = "diagonalization" if "diagonaliz" in name.lower() else "layers"
+        return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -17,7 +17,7 @@ app = typer.Typer(
 for command in (
     *(paper.reproduce, paper.verify, paper.benchmark),
     *(own_graph.train, own_graph.evaluate, questions.predict, questions.score),
-    *(questions.calibrate, questions.missing, questions.suspicious),
+    *(questions.calibrate, questions.missing, questions.suspicious, own_graph.export),
     *(paper.sweep, paper.figures),
 ):
     app.command()(command)

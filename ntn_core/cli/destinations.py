@@ -1,8 +1,18 @@
 """Where `ntn train` writes, so that no run destroys what another, or the user, has left."""
 
 import glob
+import shlex
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ntn_core.files import occupied
+
+if TYPE_CHECKING:
+    from ntn_core import kgc
 
 
 def check_writable(path: Path, others: list[Path]) -> None:
@@ -16,7 +26,57 @@ def check_writable(path: Path, others: list[Path]) -> None:
         raise ValueError(f"cannot write {path}: {error.strerror}: {path.parent}") from None
 
 
-def checkpoints(path: Path) -> list[Path]:
-    """Those that killed runs left beside `path`, the newest last."""
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Be the only command that writes `path`, or refuse at once."""
+    from filelock import FileLock, Timeout
+
+    file = path.resolve().with_name(f".{path.resolve().name}.lock")
+    try:
+        held = FileLock(file).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"another run is writing {path}. Wait, or choose another name") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                file.unlink()
+
+
+def check_replaceable(path: Path, graph: "kgc.Graph") -> None:
+    """Refuse unless `path` is free, or holds a model of about the same facts."""
+    from ntn_core.kgc import ModelFileError
+    from ntn_core.kgc.predictor.storage import graph_in
+
+    try:
+        if occupied(path) and not graph.has_most_of(graph_in(path)):
+            raise ModelFileError(f"{path} holds the model of another graph")
+    except ModelFileError as error:
+        raise ValueError(f"{error}. To replace it, pass --force") from None
+
+
+def resumed_checkpoints(path: Path, start: Path | None) -> list[Path]:
+    """Of those that killed runs left beside `path`, the ones that `start` is. Else offer one."""
+    from ntn_core.kgc import Model
+
     found = path.parent.glob(f"{glob.escape(path.name)}.checkpoint*")
-    return sorted(found, key=lambda file: file.stat().st_mtime)
+    left = [file for file in found if file.is_file() and Model.FORMAT.holds(file)]
+    resumed = [file for file in left if start is not None and file.resolve() == start.resolve()]
+    if left and not resumed:
+        newest = shlex.quote(str(max(left, key=lambda file: file.stat().st_mtime)))
+        offer = f"A run that was killed left a checkpoint. To resume it: --start {newest}"
+        print(offer, file=sys.stderr)
+    return resumed
+
+
+def saved(model: "kgc.Model", path: Path, force: bool) -> Path:
+    """Where the model went. If `path` has become unwritable, the error names a rescued copy."""
+    try:
+        if force and not model.interrupted:
+            model.save(path)
+            return path
+        return model.keep(path)
+    except OSError as error:
+        model.save(rescued := Path(tempfile.mkdtemp(prefix="ntn-"), path.name))
+        raise ValueError(f"{error.strerror}. The model is saved as {rescued} instead") from None

@@ -1,7 +1,5 @@
-"""Commands that train on a file of facts, and evaluate the saved model."""
+"""Commands that train on a file of facts, and evaluate or export the saved model."""
 
-import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,9 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ntn_core.cli.destinations import check_writable, checkpoints
+from ntn_core.cli import destinations
+from ntn_core.cli.destinations import check_writable
 from ntn_core.cli.options import Form, ModelFile, reading, reads_facts
 from ntn_core.cli.printing import Format, show
+from ntn_core.cli.signals import stopping_once
+from ntn_core.files import beside, occupied, replacing, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,7 @@ def _number_or_word(text: str | None) -> float | str | None:
 def _tell_choice(model: "kgc.Model") -> None:
     from ntn_core.kgc.modern.tuning import described
 
-    if model.trials:
+    if model.trials and model.settings.n3 != "auto":
         tried, own = ", ".join(map(described, model.trials)), vars(model.settings)
         chosen = f"Chose --n3 {own['n3']:.2g}" + (" --linear" if own["linear"] is True else "")
         print(f"{chosen} on the validation facts, after trying {tried}.", file=sys.stderr)
@@ -93,15 +94,13 @@ def train(
     ] = None,
     device: Annotated[str, Option(help="A torch device.")] = "cpu",
     form: Form = Format.TABLE,
-    force: Annotated[
-        bool, Option("--force", help="Replace a file at --out even if it is not a model.")
-    ] = False,
+    force: Annotated[bool, Option("--force", help="Replace whatever is at --out.")] = False,
     **_: Any,
 ) -> None:
     """Train on a file of facts, save the model, and print its metrics on held-out facts.
 
-    Ctrl-C or SIGTERM stops the training and saves the best model so far, beside any that is
-    already at --out. A long run also keeps a checkpoint there.
+    Ctrl-C, SIGTERM or SIGHUP stops the training and saves the best model so far, beside any that
+    is already at --out. A long run also keeps a checkpoint there.
 
     Example: ntn train examples/pond.csv --out pond.safetensors
     """
@@ -113,59 +112,57 @@ def train(
         if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ValueError(f"cannot write {plot}: a plot must be .png, .pdf or .svg")
 
-    import pandas as pd
-
     from ntn_core import kgc
-    from ntn_core.files import beside, occupied, replacing
 
-    FORMAT = kgc.Model.FORMAT
+    with destinations.claimed(out):
+        resumed = destinations.resumed_checkpoints(out, start)
+        earlier = None if start is None else kgc.load(start)
+        if seed is None:
+            seed = 0 if earlier is None else earlier.settings.seed
+        splits: dict[str, Any] = _read_splits(file, context, "train")
+        for name, x in zip(("valid", "test"), held_out, strict=True):
+            if x is not None:
+                splits[name] = _read(x, context, name) if isinstance(x, Path) else x
+        build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
+        graph = build(splits["train"], splits.get("valid"), splits.get("test"), seed)
+        if not force:
+            destinations.check_replaceable(out, graph)
+        print(graph, file=sys.stderr)
 
-    if occupied(out) and not force and not FORMAT.holds(out):
-        raise ValueError(f"{out} is not a saved link predictor. To replace it, pass --force")
-    left = [path for path in checkpoints(out) if FORMAT.holds(path)]
-    resumed = [path for path in left if start is not None and path.resolve() == start.resolve()]
-    if left and not resumed:
-        offer = f"--start {shlex.quote(str(left[-1]))}"
-        print(f"A run that was killed left a checkpoint. To resume it: {offer}", file=sys.stderr)
-
-    earlier = None if start is None else kgc.load(start)
-    if seed is None:
-        seed = 0 if earlier is None else earlier.settings.seed
-    splits: dict[str, Any] = _read_splits(file, context, "train")
-    for name, x in zip(("valid", "test"), held_out, strict=True):
-        if x is not None:
-            splits[name] = _read(x, context, name) if isinstance(x, Path) else x
-    build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
-    graph = build(splits["train"], splits.get("valid"), splits.get("test"), seed)
-    print(graph, file=sys.stderr)
-    given: dict[str, Any] = {"epochs": epochs, "dimension": dimension, "seed": seed}
-    given |= {"n3": _number_or_word(n3), "linear": linear}
-    options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
-    options |= {"recipe": recipe, "start": earlier, "device": device, "refit": refit}
-    checkpoint = beside(out, "checkpoint")
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        trained = kgc.fit(graph, model, checkpoint=checkpoint, **options)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
+        given: dict[str, Any] = {"epochs": epochs, "dimension": dimension, "seed": seed}
+        given |= {"n3": _number_or_word(n3), "linear": linear}
+        options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+        options |= {"recipe": recipe, "start": earlier, "device": device, "refit": refit}
+        checkpoint = beside(out, "checkpoint")
+        with stopping_once() as stop_listening:
+            trained = kgc.fit(graph, model, checkpoint=checkpoint, **options)
+            stop_listening()
+            target = destinations.saved(trained, out, force)
+        for superseded in (checkpoint, *resumed):
+            superseded.unlink(missing_ok=True)
 
     _tell_choice(trained)
-    aside = trained.interrupted and occupied(out)
-    trained.save(target := beside(out, "interrupted") if aside else out)
-    kept = f" It was interrupted, so {out} is left as it was." if aside else ""
+    kept = "" if target == out else f" It was interrupted, so {out} is left as it was."
     print(f"Saved {target} after {len(trained.history)} epoch(s).{kept}", file=sys.stderr)
-    for superseded in (checkpoint, *resumed):
-        superseded.unlink(missing_ok=True)
     if plot is not None and trained.history:
         with replacing(plot) as temporary:
             trained.plot_learning_curve(file.name).savefig(temporary, format=plot.suffix[1:])
     if trained.interrupted:
         raise typer.Exit(130)
-    names = [name for name in ("valid", "test") if len(graph.split(name))]
+    _show_metrics(trained, form)
+
+
+def _show_metrics(model: "kgc.Model", form: Format) -> None:
+    import pandas as pd
+
+    counts = {name: len(model.graph.unseen(name)) for name in ("valid", "test")}
     rows = [
-        {"split": name, "triples": len(graph.split(name)), **trained.evaluate(graph, name)}
-        for name in names
+        {"split": name, "triples": count, **model.evaluate(split=name)}
+        for name, count in counts.items()
+        if count
     ]
+    if not rows:
+        print("There are no metrics, as it was trained on every fact.", file=sys.stderr)
     show(pd.DataFrame(rows), form)
 
 
@@ -187,6 +184,8 @@ def evaluate(
 ) -> None:
     """Rank facts among all entities, and print MRR and Hits@n, filtered and raw.
 
+    Facts that the model was trained on are left out.
+
     Example: ntn evaluate pond.safetensors examples/pond_new.csv --by-relation
     """
     import pandas as pd
@@ -200,3 +199,24 @@ def evaluate(
     else:
         metrics = loaded.evaluate(triples, skip_unknown=skip_unknown)
         show(pd.DataFrame([metrics]), form, single=True)
+
+
+def export(
+    model: ModelFile,
+    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    force: Annotated[bool, Option("--force", help="Replace whatever is at --out.")] = False,
+) -> None:
+    """Write each entity's name and vector as CSV. Unlike a saved model, that holds no facts.
+
+    Example: ntn export pond.safetensors --out vectors.csv
+    """
+    check_writable(out, [model])
+    if occupied(out) and not force:
+        raise ValueError(f"{out} exists. To replace it, pass --force")
+
+    from ntn_core import kgc
+    from ntn_core.common.spreadsheets import csv_text
+
+    vectors = kgc.load(model).entity_vectors()
+    write_text(out, csv_text(vectors.rename(columns=str).reset_index(), "%.9g"))
+    print(f"Saved {len(vectors):,} vectors as {out}.", file=sys.stderr)

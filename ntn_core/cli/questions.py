@@ -1,5 +1,6 @@
 """Commands that put questions to a saved link predictor."""
 
+import math
 import sys
 import warnings
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ntn_core.cli.destinations import check_writable
+from ntn_core.cli.destinations import check_writable, claimed
 from ntn_core.cli.options import Form, ModelFile, reading, reads_facts
 from ntn_core.cli.printing import Format, show
 
@@ -89,10 +90,10 @@ def calibrate(
     true: Annotated[
         Path | None, Option(help="True facts, not trained on.  [default: the validation facts]")
     ] = None,
-    false: Annotated[Path | None, Option(help="False facts.  [default: sampled]")] = None,
+    false: Annotated[Path | None, Option(help="False facts.  [default: its own mistakes]")] = None,
     **_: Any,
 ) -> None:
-    """Fit a model's probabilities to facts that you have checked, and save it in place.
+    """Adjust a model's probabilities to facts that you have checked, and save it in place.
 
     Example: ntn calibrate pond.safetensors --true examples/pond_new.csv
     """
@@ -100,12 +101,13 @@ def calibrate(
 
     from ntn_core import kgc
 
-    loaded, options = kgc.load(model), reading(context)
-    loaded.calibrate(
-        None if true is None else kgc.read_triples(true, **options),
-        None if false is None else kgc.read_triples(false, keep_false=True, **options),
-    )
-    loaded.save(model)
+    with claimed(model):
+        loaded, options = kgc.load(model), reading(context)
+        loaded.calibrate(
+            None if true is None else kgc.read_triples(true, **options),
+            None if false is None else kgc.read_triples(false, keep_false=True, **options),
+        )
+        loaded.save(model)
     print(f"Saved {model}.", file=sys.stderr)
 
 
@@ -116,10 +118,11 @@ def missing(model: ModelFile, top: Facts = 20, form: Form = Format.TABLE) -> Non
     """
     from ntn_core import kgc
 
-    loaded = kgc.load(model)
-    if not loaded.ensure_calibrated():
-        warnings.warn(_UNCALIBRATED, stacklevel=1)
-    show(loaded.missing(top), form)
+    found = kgc.load(model).missing(top)
+    show(found, form)
+    if not math.isnan(share := found.attrs["held_out_share"]):
+        trust = f"Had the held-out facts been missing too, they would be {share:.0%} of this list."
+        print(trust, file=sys.stderr)
 
 
 def suspicious(model: ModelFile, top: Facts = 20, form: Form = Format.TABLE) -> None:

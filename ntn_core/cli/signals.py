@@ -1,0 +1,34 @@
+"""Ending a training by any signal without losing its model."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_STOPS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
+
+@contextmanager
+def stopping_once() -> Iterator[Callable[[], None]]:
+    """The first signal to stop is a KeyboardInterrupt, and later ones are ignored.
+
+    Yields a function to call before saving, after which the first is ignored too. A signal that
+    is already ignored, as under nohup, stays so.
+    """
+    heard = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+
+    def ignore() -> None:
+        for number in heard:
+            signal.signal(number, lambda *_: None)
+
+    def stop(*_: object) -> None:
+        ignore()
+        raise KeyboardInterrupt
+
+    usual = {number: signal.signal(number, stop) for number in heard}
+    try:
+        yield ignore
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
