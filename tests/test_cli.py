@@ -5,11 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 
+import pandas as pd
 import pytest
 
 from ntn_core import cli, kgc
 from ntn_core.common import checkpoints
+from ntn_core.common.progress import watching_epochs
 from ntn_core.files import ROOT
 
 POND = ROOT / "examples/pond.csv"
@@ -151,6 +154,75 @@ def test_a_stopped_run_is_saved_and_replaces_no_model(tmp_path):
     assert kgc.load(tmp_path / "m.interrupted2").interrupted
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("in_training", [False, True])
+def test_no_signal_loses_the_model_even_while_it_is_saved(
+    run, tmp_path, monkeypatch, name, in_training
+):
+    def send(*_):
+        signal.raise_signal(number)
+
+    number = getattr(signal, name)
+    usual = signal.signal(number, lambda *_: pytest.fail("the signal was not handled"))
+    monkeypatch.setattr(os, "fsync", send)
+    with watching_epochs(send if in_training else lambda *_: None):
+        code, _ = run("train", POND, "--out", "m", "--epochs", 1, "--dimension", 4)
+    signal.signal(number, usual)
+    assert (code, kgc.load(tmp_path / "m").interrupted) == (130 * in_training, in_training)
+
+
+def test_a_second_run_with_the_same_out_is_refused_at_once(run, tmp_path):
+    train, second = ["train", POND, "--out", "m", "--epochs", 1, "--n3", 0.1], []
+    with watching_epochs(lambda *_: second.extend([run(*train), run("calibrate", "m")])):
+        assert run(*train)[0] == 0
+    assert ["another run is writing m" in code for code, _ in second] == [True, True]
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_a_model_is_rescued_if_out_has_become_unwritable(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with watching_epochs(lambda *_: (tmp_path / "m").mkdir(exist_ok=True)):
+        code, _ = run("train", POND, "--out", "m", "--epochs", 1)
+    (rescued,) = tmp_path.glob("ntn-*/m")
+    assert (str(rescued) in code, len(kgc.load(rescued).history)) == (True, 1)
+
+
+def test_the_model_of_another_graph_is_replaced_only_by_force(run, tmp_path):
+    kgc.fit(kgc.family_graph(1), epochs=0).save(tmp_path / "m")
+    train, before = ["train", POND, "--epochs", 1, "--out", "m"], (tmp_path / "m").read_bytes()
+    assert "another graph. To replace it, pass --force" in run(*train)[0]
+    assert (tmp_path / "m").read_bytes() == before
+    assert [run(*train, "--force")[0], run(*train, "--seed", 1)[0]] == [0, 0]
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_export_gives_the_vectors_and_replaces_nothing(run, tmp_path):
+    model = kgc.fit(kgc.Graph.from_triples([("=a", "r", "b")], 0, 0), dimension=2, epochs=1)
+    model.save(tmp_path / "m")
+    assert run("export", "m", "--out", "v.csv")[0] == 0
+    vectors = pd.read_csv(tmp_path / "v.csv", index_col="entity").astype("float32")
+    assert list(vectors.index) == ["'=a", "b"]
+    assert vectors.to_numpy().tolist() == model.entity_vectors().to_numpy().tolist()
+    assert "--force" in run("export", "m", "--out", "v.csv")[0]
+    assert "also uses it" in run("export", "m", "--out", "m", "--force")[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"torch", "pandas", "numpy"}),
+        (["predict", "m", "--head", "f1", "--relation", "parent_of"], {"torch._dynamo", "numba"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(graph, tmp_path, arguments, unwanted):
+    kgc.fit(graph, epochs=0).save(tmp_path / "m")
+    command = [sys.executable, "-X", "importtime", "-m", "ntn_core", *arguments]
+    log = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert ("typer" in loaded, loaded & unwanted) == (True, set())
+
+
 def test_only_a_model_or_an_empty_file_is_replaced_unasked(run, tmp_path):
     train, notes = ["train", POND, "--epochs", 1, "--out", "notes"], tmp_path / "notes"
     notes.write_text("mine")
@@ -169,7 +241,7 @@ def test_a_killed_run_leaves_a_checkpoint_that_the_next_offers(run, tmp_path, mo
     train = ["train", POND, "--recipe", recipe, "--epochs", 2, "--dimension", 4, "--out", "m"]
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "INTERVAL", 0)
-        patch.setattr(kgc.predictor.fitting, "check_weights", die)
+        patch.setattr(kgc.predictor.fitting, "_finish", die)
         assert run(*train)[0] == "killed"
     left = kgc.load(tmp_path / "m.checkpoint")
 

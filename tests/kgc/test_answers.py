@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from ntn_core import kgc
+from ntn_core.files import EXAMPLES
 from ntn_core.kgc import scorer
 from ntn_core.kgc.predictor import calibration, missing
 from ntn_core.kgc.predictor.calibration import Scored
@@ -78,11 +79,12 @@ def test_calibration_recovers_each_relations_true_curve():
         1 + np.exp(-truth[relations, 0] * scores - truth[relations, 1])
     )
     both = [Scored(relations[kept], scores[kept]) for kept in (true, ~true)]
-    curves = calibration.fit(*both, 3, even=False)
+    curves = calibration.nudged(np.tile([1.0, 0.0], (3, 1)), *both, even=False)
     np.testing.assert_allclose(curves[:2], truth, atol=0.12)
     assert truth[1, 0] < curves[2, 0] < truth[0, 0]  # One without examples gets the common curve.
     fewer = Scored(*(column[::4] for column in both[1]))
-    as_given, even = (calibration.fit(both[0], fewer, 2, even=x)[:, 1] for x in (False, True))
+    as_given = calibration.nudged(curves[:2], both[0], fewer, even=False)[:, 1]
+    even = calibration.fit(both[0], fewer, 2)[:, 1]
     np.testing.assert_allclose(as_given - even, np.log(true.sum() / len(fewer.scores)), atol=0.3)
 
 
@@ -102,6 +104,27 @@ def test_fit_calibrates_and_real_false_facts_overrule_it(graph, tmp_path):
         model.calibrate(false=graph.triples("valid")[:1])
 
 
+def test_a_few_checked_facts_only_nudge_and_trained_ones_are_left_out():
+    graph = kgc.Graph.from_triples(EXAMPLES / "pond.csv")
+    model, false = kgc.fit(graph, n3=None), [("trout", "eats", "otter")]
+    anything = graph.name(calibration.false_facts(graph, graph.train))
+    before, true = model.probability(anything), kgc.read_triples(EXAMPLES / "pond_new.csv")
+    model.calibrate(true, false)
+    after = model.probability(anything)
+    assert 0 < np.abs(after - before).max() < 0.1
+    with pytest.warns(UserWarning, match="were trained on, and are left out"):
+        model.calibrate(pd.concat([true, graph.triples()]), false)
+    np.testing.assert_array_equal(model.probability(anything), after)
+
+
+def test_the_models_mistakes_are_false_and_more_plausible_than_random_ones(graph, model):
+    false = calibration.mistakes(model.scorer, graph, graph.valid)
+    assert not set(map(tuple, false)) & set(map(tuple, graph.facts))
+    assert graph.allows(false).all()
+    random = calibration.false_facts(graph, graph.valid)
+    assert model.scorer.scores(false).mean() > 0.5 + model.scorer.scores(random).mean()
+
+
 @pytest.mark.parametrize("recipe", ["paper", "modern"])
 def test_a_file_of_format_1_can_be_calibrated(recipe, tmp_path):
     model = kgc.load(FIXTURES / f"models/v1_{recipe}.safetensors")
@@ -110,7 +133,7 @@ def test_a_file_of_format_1_can_be_calibrated(recipe, tmp_path):
     sampled = model.probability(test)
     model.calibrate(test, [("reeds", "eats", "otter"), ("algae", "eats", "pike")])
     model.save(tmp_path / "m")
-    assert kgc.load(tmp_path / "m").probability(test).mean() > max(0.8, sampled.mean())
+    assert kgc.load(tmp_path / "m").probability(test).mean() > sampled.mean()
 
 
 def test_without_validation_facts_there_are_scores_but_no_probabilities(graph):
@@ -120,7 +143,7 @@ def test_without_validation_facts_there_are_scores_but_no_probabilities(graph):
         with pytest.raises(ValueError, match="Give true and false facts"):
             use()
     model.calibrate(graph.triples("test"))
-    assert "probability" in model.missing(3)
+    assert model.probability(graph.triples("test")).mean() > 0.5
 
 
 def test_missing_equals_trying_every_triple(graph, model, monkeypatch):
@@ -130,7 +153,11 @@ def test_missing_equals_trying_every_triple(graph, model, monkeypatch):
     expected = absent.assign(chance=model.probability(absent)).nlargest(25, "chance")
     found = model.missing(25)
     assert set(rows(found)) == set(rows(expected))
-    np.testing.assert_allclose(found.probability, expected.chance, atol=1e-5)
+    assert list(found) == [*NAMES, "score"]
+    np.testing.assert_allclose(model.probability(found[NAMES]), expected.chance, atol=1e-5)
+    open_to_it = pd.concat([absent, graph.name(graph.held_out)], ignore_index=True)
+    best = np.argsort(-model.probability(open_to_it))[:25]
+    assert 0 < found.attrs["held_out_share"] == np.mean(best >= len(absent))
 
 
 def test_in_a_large_graph_missing_tries_ends_that_suit_the_relation(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ntn_core import kgc
-from ntn_core.kgc import ranking
+from ntn_core.kgc import ranking, scorer
 
 NAMES = ["nn", "ntn", "smd", "diag", "comp", "distmult", "complex"]
 
@@ -19,7 +19,7 @@ def model(graph):
 @pytest.mark.parametrize("recipe", ["paper", "modern"])
 @pytest.mark.parametrize("name", NAMES)
 def test_ranks_and_predictions_follow_from_single_scores(graph, name, recipe, monkeypatch):
-    monkeypatch.setattr(ranking, "_SCORES", 5 * len(graph.entities))  # Several chunks.
+    monkeypatch.setattr(scorer, "_SCORES", 5 * len(graph.entities))  # Several chunks.
     model = kgc.fit(graph, name, recipe=recipe, dimension=5, epochs=0)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
@@ -101,8 +101,6 @@ def test_other_graphs_and_files_are_matched_by_name(graph, model):
         model.evaluate(extra)
     with pytest.warns(UserWarning, match="1 of .* left out"):
         assert model.evaluate(extra, skip_unknown=True) == model.evaluate()
-    with pytest.warns(UserWarning, match="3 of these 3 triples were trained on"):
-        model.evaluate(graph.triples()[:3])
 
 
 def test_an_unknown_name_gets_suggestions(model):

@@ -247,8 +247,6 @@ def test_continuing_matches_weights_by_name(graph, tmp_path):
     assert more.history[-1]["loss"] < 1.05 * first.history[-1]["loss"]
     with pytest.raises(ValueError, match="must keep"):
         kgc.fit(larger, start=first, dimension=4)
-    with pytest.warns(UserWarning, match="trained on by the starting model"):
-        kgc.fit(replace(graph, test=graph.train[:5]), start=first, epochs=0)
 
 
 def test_starting_from_vectors(graph):

@@ -135,9 +135,8 @@ def test_a_refit_learns_all_facts_and_reports_from_before(graph, options, tmp_pa
     for asked in [(graph, "valid"), (None, "test"), (graph.triples("test")[::-3],)]:
         pd.testing.assert_frame_equal(model.ranks(*asked), plain.ranks(*asked))
     np.testing.assert_array_equal(model.calibration, plain.calibration)
-    for leaky in (model.calibrate, lambda: kgc.fit(graph, start=model, epochs=0)):
-        with pytest.warns(UserWarning, match="were trained on"):
-            leaky()
+    with pytest.raises(ValueError, match="no true facts"):
+        model.calibrate()
 
 
 @pytest.fixture(scope="module")

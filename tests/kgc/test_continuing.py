@@ -1,0 +1,87 @@
+"""A model that goes on from another learns the new facts, and keeps the old."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ntn_core import kgc
+from ntn_core.common import checkpoints
+from ntn_core.common.progress import watching_epochs
+from ntn_core.files import EXAMPLES
+
+STOAT = [
+    ("stoat", "is_a", "mammal"),
+    ("stoat", "lives_in", "bank"),
+    ("stoat", "eats", "toad"),
+    ("stoat", "eats", "newt"),
+]
+FAST = {"dimension": 16, "batch_size": 200}
+
+
+@pytest.fixture(scope="module", params=[1, 2])
+def pond(request):
+    graph = kgc.Graph.from_triples(EXAMPLES / "pond.csv", seed=request.param)
+    return kgc.fit(graph, seed=request.param, n3=None)
+
+
+def test_a_new_entity_is_placed_by_its_facts(pond):
+    model = kgc.fit(pond.graph.extended(STOAT), start=pond)
+    lengths = np.linalg.norm(model.entity_vectors(), axis=1)
+    assert lengths[-1] == pytest.approx(np.median(lengths), rel=0.4)
+    assert model.evaluate(STOAT, "train")["mrr"] > 0.9
+    assert model.evaluate()["mrr"] > pond.evaluate()["mrr"] - 0.07
+
+
+@pytest.mark.parametrize("fact", [("otter", "eats", "reeds"), ("otter", "admires", "heron")])
+def test_one_new_fact_about_known_entities_is_learned(pond, fact):
+    model = kgc.fit(pond.graph.extended([fact]), start=pond)
+    assert model.evaluate([fact], "train")["mrr"] >= 0.5
+
+
+def test_as_many_new_facts_as_old_are_learned_as_from_nothing():
+    whole = kgc.family_graph(8)
+    old = kgc.fit(kgc.family_graph(4), **FAST, n3=None)
+    model = kgc.fit(old.graph.extended(whole.name(whole.facts)), start=old)
+    assert len(model.graph.train) > 1.7 * len(old.graph.train)
+    assert model.evaluate(old.graph)["mrr"] > old.evaluate()["mrr"] - 0.03
+    assert model.evaluate()["mrr"] > kgc.fit(model.graph, **FAST, n3=None).evaluate()["mrr"] - 0.03
+
+
+@pytest.mark.parametrize("epochs_done", [2, 7], ids=["first trial", "second trial"])
+def test_a_checkpoint_from_the_trials_resumes_them(graph, tmp_path, monkeypatch, epochs_done):
+    def die(*_):
+        if next(begun) == epochs_done:
+            raise SystemExit
+
+    begun = iter(range(100))
+    monkeypatch.setattr(checkpoints, "INTERVAL", 0)
+    with watching_epochs(die), pytest.raises(SystemExit):
+        kgc.fit(graph, dimension=4, batch_size=2000, checkpoint=tmp_path / "c")
+    model = kgc.fit(graph, start=tmp_path / "c", epochs=20, patience=20)
+    assert isinstance(model.settings.n3, float)
+    assert len({trial["n3"] for trial in model.trials}) > 1
+    assert model.trials[-1]["linear"]
+
+
+def test_what_the_start_was_trained_on_never_judges_its_successor(graph):
+    refitted = kgc.fit(graph, **FAST, n3=None, epochs=3, refit=True)
+    more = [("f1", "knows", name) for name in graph.entities[5:25]]
+    with pytest.warns(UserWarning, match=f"trained on {len(graph.held_out)} held-out"):
+        model = kgc.fit(graph.extended(more), start=refitted, refit=False, epochs=1)
+    assert set(model.ranks().relation) == {"knows"}
+    with pytest.raises(ValueError, match="none can judge"):
+        model.evaluate(graph)
+
+    with pytest.warns(UserWarning, match="count as training"):
+        model = kgc.fit(graph.extended(more[:1]), start=refitted, refit=False, epochs=1)
+    assert len(model.graph.held_out) == 0
+    np.testing.assert_array_equal(model.calibration[:-1], refitted.calibration)
+
+
+def test_a_new_split_does_not_hold_out_old_training_facts(graph):
+    first = kgc.fit(graph, **FAST, epochs=0)
+    with pytest.warns(UserWarning, match="trained on 5 held-out"):
+        model = kgc.fit(replace(graph, train=graph.train[5:], test=graph.train[:5]), start=first)
+    assert len(model.graph.train) == len(graph.train)
+    np.testing.assert_array_equal(model.graph.test, graph.test)

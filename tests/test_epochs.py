@@ -1,0 +1,154 @@
+"""The one epoch driver and the one base model, through every task's `fit`."""
+
+import os
+from functools import partial
+
+import pytest
+import torch
+
+from ntn_core import NTNDiag, kgc, logic, sequence, trees
+from ntn_core.common import checkpoints
+from ntn_core.common.progress import watching_epochs
+from ntn_core.kgc import tasks as graph_tasks
+from ntn_core.logic import tasks as logic_tasks
+from ntn_core.sequence import tasks as sequence_tasks
+from ntn_core.trees import tasks as tree_tasks
+
+
+@pytest.fixture(scope="module")
+def tasks(graph):
+    """Each one's `fit`, `load` and data to evaluate on."""
+    pairs, texts, bank = logic.generate(600), sequence.generate(120), trees.generate(12)
+    small = {"dimension": 4}
+    return {
+        "modern": (partial(kgc.fit, graph, **small, n3=None), kgc.load, graph),
+        "paper": (partial(kgc.fit, graph, **small, recipe="paper"), kgc.load, graph),
+        "logic": (partial(logic.fit, pairs, **small, k=3), logic.load, pairs.valid),
+        "tied": (partial(logic.fit_tied, pairs, **small, k=3), logic.load, pairs.valid),
+        "sequence": (partial(sequence.fit, texts, **small, rank=2), sequence.load, texts.test),
+        "trees": (partial(trees.fit, bank, **small), trees.load, bank),
+    }
+
+
+def ctrl_c_at(stop):
+    def watcher(epoch, _):
+        if epoch == stop:
+            raise KeyboardInterrupt
+
+    return watching_epochs(watcher)
+
+
+@pytest.mark.parametrize("name", ["modern", "paper", "logic", "tied", "sequence", "trees"])
+def test_ctrl_c_gives_a_whole_model(tasks, name, tmp_path):
+    fit, load, data = tasks[name]
+    with ctrl_c_at(2), pytest.warns(UserWarning, match="interrupted after 1"):
+        model = fit(epochs=3, device="cpu", progress=False)
+    if name != "tied":  # Its rates depend on the number of epochs.
+        torch.testing.assert_close(model.state_dict(), fit(epochs=1).state_dict(), rtol=0, atol=0)
+    model.save(tmp_path / "m")
+    loaded = load(tmp_path / "m")
+    assert (loaded.interrupted, loaded.training, model.training) == (True, False, False)
+    assert (loaded.settings, loaded.history) == (model.settings, model.history)
+    assert loaded.evaluate(data) == model.evaluate(data)
+    assert loaded.plot_learning_curve().axes[0].lines[0].get_ydata() == [model.history[0]["loss"]]
+
+
+@pytest.mark.parametrize(
+    ("task", "data"),
+    [
+        (graph_tasks.PAPER, partial(kgc.family_graph, 2)),
+        (graph_tasks.MODERN, partial(kgc.family_graph, 2)),
+        (logic_tasks.PAPER, partial(logic.generate, 600)),
+        (logic_tasks.TIED, partial(logic.generate, 600)),
+        (sequence_tasks.CLASSIFICATION, partial(sequence.generate, 120)),
+        (tree_tasks.SENTIMENT, lambda: tree_tasks.generated().load()),
+    ],
+    ids=lambda x: getattr(x, "name", ""),
+)
+def test_an_interrupted_run_gives_no_record(task, data):
+    with ctrl_c_at(1), pytest.raises(KeyboardInterrupt):
+        task.compute(task.settings(), data())
+
+
+class Dropping(NTNDiag):
+    def forward(self, x1, x2, group=None):
+        return torch.dropout(super().forward(x1, x2, group), 0.5, self.training)
+
+
+class Rolled(NTNDiag):
+    def bilinear(self, x1, x2, w):
+        return super().bilinear(x1, x2.roll(1, -1), w)
+
+
+@pytest.mark.filterwarnings("ignore:Dropping trains on the torch path")
+@pytest.mark.parametrize("name", ["logic", "trees"])
+def test_a_layer_with_dropout_always_gives_the_same_answer(tasks, name, tmp_path):
+    fit, load, data = tasks[name]
+    (model := fit(Dropping, epochs=1)).save(tmp_path / "m")
+    loaded = load(tmp_path / "m", Dropping)
+    assert model.evaluate(data) == model.evaluate(data) == loaded.evaluate(data)
+
+
+@pytest.mark.parametrize("name", ["modern", "logic", "trees"])
+def test_only_the_layer_that_was_saved_is_loaded(tasks, name, tmp_path):
+    fit, load, _ = tasks[name]
+    fit(Rolled, epochs=1).save(tmp_path / "own")
+    fit("diag", epochs=1).save(tmp_path / "diag")
+    assert load(tmp_path / "own", Rolled).settings.model is Rolled
+    for file, layer, message in [
+        ("own", NTNDiag, "layer=Rolled"),
+        ("own", type("Rolled", (NTNDiag,), {}), "another function"),
+        ("diag", Rolled, "leave out layer="),
+    ]:
+        with pytest.raises(kgc.ModelFileError, match=message):
+            load(tmp_path / file, layer)
+
+
+def test_few_trees_get_no_validation_scores():
+    model = trees.fit(trees.generate(9), dimension=4, epochs=1)
+    assert list(model.history[0]) == ["epoch", "loss"]
+
+
+def test_a_classifier_predicts_the_labels_that_its_accuracy_counts(tasks):
+    fit, _, rows = tasks["sequence"]
+    model = fit(epochs=1)
+    logits, answers = model(torch.as_tensor(rows[:, 1:])).detach(), model.predict(rows[:, 1:])
+    chances = answers.probability.where(answers.label == 1, 1 - answers.probability)
+    assert chances.tolist() == pytest.approx(logits.sigmoid().tolist())
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_training(
+    tasks, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(checkpoints, "INTERVAL", 0)
+    with pytest.warns(UserWarning, match="no checkpoint, but training goes on"):
+        model = tasks["paper"][0](epochs=2, checkpoint=tmp_path)
+    assert (len(model.history), model.interrupted) == (2, False)
+
+
+def test_keep_replaces_only_a_finished_model_of_the_same_data(tasks, tmp_path):
+    def files():
+        return sorted(path.name for path in tmp_path.iterdir())
+
+    model, other = tasks["paper"][0](epochs=0), kgc.fit(kgc.family_graph(1), epochs=0)
+    (path := tmp_path / "m").write_text("truncated")
+    assert [other.keep(path), other.keep(path)] == [path, path]
+    assert (files(), (tmp_path / "m.earlier").read_text()) == (["m", "m.earlier"], "truncated")
+    model.interrupted = True
+    assert model.keep(path).name == "m.interrupted"
+    model.interrupted = False
+    model.keep(path)
+    other.keep(path)
+    assert files() == ["m", "m.earlier", "m.earlier2", "m.interrupted"]
+    assert kgc.load(tmp_path / "m.earlier2").graph.digest == model.graph.digest
+
+
+@pytest.mark.posix
+def test_a_link_predictor_and_its_checkpoint_are_for_their_owner(tasks, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "INTERVAL", 0)
+    usual = os.umask(0)
+    try:
+        tasks["paper"][0](epochs=1, checkpoint=tmp_path / "c").save(tmp_path / "m")
+    finally:
+        os.umask(usual)
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in "cm"] == [0o600, 0o600]
