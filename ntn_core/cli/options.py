@@ -22,11 +22,10 @@ def _reader_options(
     ] = None,
     skip_rows: Annotated[int, Option(help="Lines to skip at the top.")] = 0,
     encoding: Annotated[str | None, Option(help="Found out by default.")] = None,
-    quotes: Annotated[bool, Option(help="Whether double quotes enclose fields.")] = True,
+    quotes: Annotated[bool | None, Option(help="Whether double quotes enclose fields.")] = None,
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
-    comments: Annotated[
-        bool, Option("--comments", help="Skip every row that starts with #.")
-    ] = False,
+    comments: Annotated[bool | None, Option(help="Whether # always starts a comment.")] = None,
+    relation: Annotated[str | None, Option(help="Of every row of an edge list.")] = None,
     keep_false: Annotated[
         bool, Option("--keep-false", help="Take every row, however it is marked.")
     ] = False,

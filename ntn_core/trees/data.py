@@ -13,7 +13,7 @@ def load_sst(split: str) -> list[Tree]:
     Every node has a label from "0", very negative, to "4", very positive.
     """
     files = {"train": "train.txt", "valid": "dev.txt", "test": "test.txt"}
-    return parse(datasets.read("sst", files[one_of("split", split, files)]).decode("utf-8"))
+    return parse(datasets.read("sst", files[one_of("split", split, files)]).decode(), "all")
 
 
 def generate(count: int, operators: range = range(1, 6), seed: int = 0) -> list[Tree]:

@@ -1,26 +1,24 @@
 """Bracketed trees, as in the Penn Treebank. Nothing here recurses, so depth cannot overflow."""
 
-import lzma
 import os
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
-
-from xopen import xopen
+from itertools import islice
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from ntn_core.checks import one_of
+from ntn_core.common import text
+from ntn_core.common.tables import formats
+from ntn_core.trees import labelling, tabular
+from ntn_core.trees.brackets import MAX_DEPTH, TOO_DEEP, split
+from ntn_core.trees.labelling import NO_LABEL
 
-MAX_DEPTH = 1000  # A node with c children counts as c - 1 levels, and at least one.
 MAX_CHARACTERS = 100_000_000
-NO_LABEL = ("_", "?")
-_TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v\ufeff]+")  # A no-break space belongs to its word.
-_TOO_DEEP = f"this tree is deeper than the limit of {MAX_DEPTH:,} levels"
 
 
-class TreeError(ValueError):
+class TreeError(text.FileError):
     """Text cannot be read as trees."""
 
 
@@ -51,90 +49,109 @@ class Tree:
     def __repr__(self) -> str:
         texts: list[str] = []
         for label, word, children in self.nodes:
-            inside = word if word is not None else " ".join(texts[child] for child in children)
+            inside = " ".join(texts[child] for child in children)
+            if word is not None:
+                inside = word.replace("(", "\\(").replace(")", "\\)")
             texts.append(f"({NO_LABEL[0] if label is None else label} {inside})")
         return texts[-1]
 
 
-def read_trees(path: str | os.PathLike[str], labels: str | None = None) -> list[Tree]:
-    """Read a UTF-8 file of trees, which may be compressed. See `parse`."""
-    try:
-        with xopen(Path(path).expanduser(), "rt", threads=0, encoding="utf-8") as file:
-            return parse(file.read(MAX_CHARACTERS + 1), labels)
-    except FileNotFoundError:
-        raise TreeError(f"{Path(path).expanduser().absolute()}: no such file") from None
-    except UnicodeError:
-        raise TreeError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
-    except (TreeError, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise TreeError(f"{path}: {error}") from None
+def read_trees(
+    path: str | os.PathLike[str], labels: str | None = None, **options: Any
+) -> list[Tree]:
+    """Read a file of bracketed trees, or a table with a column of them and perhaps one of labels.
+
+    `labels` is as in `parse`. The options `encoding`, `skip_rows`, `delimiter`, `quotes` and
+    `sheet` are as in `kgc.read_triples`.
+    """
+    with TreeError.about(os.fspath(path)), text.regular_file(path) as file:
+        skip = options.get("skip_rows", 0)
+        kind, head = formats.kind_of(file, skip)
+        if (
+            kind == "text"
+            and options.keys() <= {"encoding", "skip_rows"}
+            and not tabular.is_table(head)
+        ):
+            lines = islice(text.lines(file, options.get("encoding"), MAX_CHARACTERS), skip, None)
+            placed = [(f"line {number}", normalize("NFC", x)) for number, x in _limited(lines)]
+            return _built(list(split(placed)), labels)
+        cells, roots = tabular.columns(
+            formats.read_table(file, kind, tabular.is_header, 2, **options)
+        )
+        found = _one_each((place, normalize("NFC", cell)) for place, cell in cells)
+        if roots is None:
+            return _built(found, labels)
+        roots = [normalize("NFC", root) for root in roots]
+        labels = labels or labelling.of_treebank(found, roots)
+        return list(map(_with_root, _built(found, labels), roots))
 
 
-def parse(text: str, labels: str | None = None) -> list[Tree]:
-    """The trees in a text, such as `(3 (2 a) (4 (4 lovely) (2 film)))`.
+def parse(text: str | Iterable[str], labels: str | None = None) -> list[Tree]:
+    """The trees in a text, such as `(3 (2 a) (4 (4 lovely) (2 film)))`, or one in each of a list.
 
     `labels` says which brackets start with a label: "all", just each "root", or "none". By default
-    it is "all", unless many trees have inner brackets that cannot, such as `((a b) c)`.
+    that is told from the trees, and if they leave a doubt they are refused.
     """
-    if len(text) > MAX_CHARACTERS:
-        raise TreeError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
-    found = list(_split(text))
+    with TreeError.about(""):
+        return _built(_tokens(text), labels)
+
+
+def parse_for(
+    text: str | Iterable[str], labels: Collection[str], words: Collection[str]
+) -> list[Tree]:
+    """`parse` for a model that knows these labels and words, so no word is taken for a label."""
+    with TreeError.about(""):
+        found = _tokens(text)
+        return [_build(x, labelling.of_question(at, x, labels, words), at) for at, x in found]
+
+
+def _limited(lines: Iterable[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
+    size = 0
+    for place, line in lines:
+        if (size := size + len(line) + 1) > MAX_CHARACTERS:
+            raise TreeError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
+        yield place, line
+
+
+def _tokens(given: str | Iterable[str]) -> list[tuple[str, list[str]]]:
+    if isinstance(given, str):
+        lines = enumerate(re.split(r"\r\n?|\n", given), 1)
+        return list(split([(f"line {number}", line) for number, line in _limited(lines)]))
+    items = list(given) if isinstance(given, Iterable) else [given]
+    for index, item in enumerate(items):
+        if not isinstance(item, str):
+            raise TreeError(f"item {index}: expected a tree as text, not {item!r}")
+    return _one_each((f"item {index}", item) for index, item in enumerate(items))
+
+
+def _one_each(texts: Iterable[tuple[str, str]]) -> list[tuple[str, list[str]]]:
+    found = []
+    for place, cell in list(_limited(texts)):
+        if len(trees := list(split([(place, cell)]))) != 1:
+            raise TreeError(f"{place}: expected one tree, not {len(trees)}")
+        found += trees
+    return found
+
+
+def _built(found: list[tuple[str, list[str]]], labels: str | None = None) -> list[Tree]:
     if not found:
         raise TreeError("it holds no tree")
-    if labels is None:
-        bare = [line for line, tokens in found if _has_bare_bracket(tokens)]
-        if bare and len(bare) < len(found) / 10:
-            raise TreeError(
-                f"line {bare[0]}: a bracket lacks its label, or its word. If only the roots have "
-                'labels, pass labels="root"'
-            )
-        labels = "root" if bare else "all"
-    one_of("place of labels", labels, ("all", "root", "none"))
-    return [_build(tokens, labels, line) for line, tokens in found]
+    labels = one_of(
+        "place of labels", labels or labelling.of_treebank(found), ("all", "root", "none")
+    )
+    return [_build(tokens, labels, place) for place, tokens in found]
 
 
-def _split(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Each tree's first line, and its tokens without any outer bracket that only wraps it."""
-    tokens: list[str] = []
-    depth = first = 0
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-        for token in _TOKEN.findall(line):
-            if depth == 0:
-                if token != "(":
-                    what = "')' closes nothing" if token == ")" else f"{token!r} is in no bracket"
-                    raise TreeError(f"line {number}: {what}")
-                first = number
-            if token == ")" and tokens[-1] == "(":
-                raise TreeError(f"line {number}: a bracket is empty")
-            tokens.append(token)
-            depth += {"(": 1, ")": -1}.get(token, 0)
-            if depth > MAX_DEPTH + 2:
-                raise TreeError(f"line {first}: {_TOO_DEEP}, or a '(' is never closed")
-            if depth == 0:
-                yield first, _unwrapped(tokens)
-                tokens = []
-    if depth:
-        raise TreeError(f"line {first}: a '(' of the tree that starts here is never closed")
+def _with_root(tree: Tree, label: str) -> Tree:
+    *below, root = tree.nodes
+    return Tree((*below, root._replace(label=None if label in ("", *NO_LABEL) else label)))
 
 
-def _unwrapped(tokens: list[str]) -> list[str]:
-    depth = 0
-    for token in tokens[1:-2]:
-        depth += {"(": 1, ")": -1}.get(token, 0)
-        if depth == 0:
-            return tokens
-    return tokens[1:-1] if tokens[1] == "(" else tokens
-
-
-def _has_bare_bracket(tokens: list[str]) -> bool:
-    """Whether an inner bracket starts with a bracket, or holds one word and nothing else."""
-    starts = (i for i in range(1, len(tokens)) if tokens[i] == "(")
-    return any(tokens[i + 1] == "(" or tokens[i + 2] == ")" for i in starts)
-
-
-def _build(tokens: list[str], labels: str, line: int) -> Tree:
+def _build(tokens: list[str], labels: str, place: str) -> Tree:
     nodes: list[Node] = []
     heights: list[int] = []
     opened: list[tuple[str | None, list[int]]] = [(None, [])]  # Each one's label and children.
+    labelled = {"all": len(tokens), "root": 2, "none": 0}[labels]  # How far labels may stand.
     for i, token in enumerate(tokens):
         if token == "(":
             opened.append((None, []))
@@ -146,17 +163,13 @@ def _build(tokens: list[str], labels: str, line: int) -> Tree:
             else:
                 nodes.append(Node(label, None, tuple(children)))
                 heights.append(max(heights[c] for c in children) + max(1, len(children) - 1))
-        elif tokens[i - 1] == "(" and tokens[i + 1] != ")" and _labelled(labels, i):
+        elif tokens[i - 1] == "(" and tokens[i + 1] != ")" and i < labelled:
             opened[-1] = (None if token in NO_LABEL else token, [])
             continue
         else:
-            nodes.append(Node(None, token))
+            nodes.append(Node(None, token.replace("\\(", "(").replace("\\)", ")")))
             heights.append(0)
         opened[-1][1].append(len(nodes) - 1)
     if heights[-1] > MAX_DEPTH:
-        raise TreeError(f"line {line}: {_TOO_DEEP}")
+        raise TreeError(f"{place}: {TOO_DEEP}")
     return Tree(tuple(nodes))
-
-
-def _labelled(labels: str, position: int) -> bool:
-    return labels == "all" or (labels == "root" and position == 1)

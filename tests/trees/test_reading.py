@@ -1,5 +1,6 @@
 import gzip
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +43,58 @@ def test_labels_on_the_root_alone(text, labels):
     assert str(trees.parse(text, labels)[0]) == "(pos (_ (_ the) (_ film)) (_ shines))"
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "pos\t((the film) shines)\nneg\t(it (drags ,))\n",
+        "((the film) shines)\tpos\n(it (drags ,))\tneg\n",
+        'Sentiment;Source;Tree\npos;x;((the film) shines)\nneg;x;"(it (drags ,))"\n',
+        'tree,label\n(pos (the film) shines),pos\n"(neg it (drags ,))",neg\n',
+        '[{"label": "pos", "t": "((the film) shines)"}, {"label": "neg", "t": "(it (drags ,))"}]',
+        "# one\n(TOP (pos (the film) shines))\n% two\n( (neg it (drags ,)) (ID x.2))\n",
+    ],
+)
+def test_labels_beside_the_trees(saved, tmp_path):
+    (tmp_path / "bank").write_text(saved)
+    assert list(map(str, trees.read_trees(tmp_path / "bank"))) == [
+        "(pos (_ (_ the) (_ film)) (_ shines))",
+        "(neg (_ it) (_ (_ drags) (_ ,)))",
+    ]
+
+
+def test_a_list_or_series_has_one_tree_in_each_item():
+    texts = CLEAN.splitlines()
+    assert trees.parse(texts) == trees.parse(pd.Series(texts, [7, 3])) == trees.parse(CLEAN)
+    for wrong in ("", None, CLEAN, "(1 a"):
+        with pytest.raises(trees.TreeError, match="item 1: "):
+            trees.parse([texts[0], wrong])
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "words"),
+    [
+        ("(not warm)", None, "not warm"),
+        ("(not (very warm))", None, "not very warm"),
+        ("((good tea) (was warm))", None, "good tea was warm"),
+        ("(not (good tea))", None, "not good tea"),
+        ("(bad (not warm))", "bad", "not warm"),
+        ("(bad (good not) (good warm))", "bad", "not warm"),
+        ("(good (good very) (good warm))", "good", "very warm"),
+        ("(superb (bad not) (good warm))", "superb", "not warm"),
+        ("(good tea)", "?", "'good' could be a label or a word"),
+        ("(bad (bad not) (very warm))", "?", "'bad' could be a label or a word"),
+    ],
+)
+def test_known_labels_keep_words_from_being_taken_for_them(text, label, words):
+    known = {"good", "bad"}, {"not", "very", "warm", "good", "tea"}
+    if label == "?":
+        with pytest.raises(trees.TreeError, match=words):
+            reading.parse_for(text, *known)
+    else:
+        (tree,) = reading.parse_for(text, *known)
+        assert (tree.label, tree.words) == (label, words.split())
+
+
 def test_a_tree_without_any_label():
     assert str(trees.parse("(not (very good))", "none")[0]) == "(_ (_ not) (_ (_ very) (_ good)))"
 
@@ -55,7 +108,10 @@ def test_a_tree_without_any_label():
         (b"(1 a)\n(1 ())", "line 2: a bracket is empty"),
         (b"(1 (2 a) (2 b))\n" * 20 + b"(1 (a) (2 b))", 'line 21: .* labels="root"'),
         (b" \n", "no tree"),
-        ("(1 caf\u00e9)".encode("latin-1"), "not UTF-8"),
+        (b"(s (np le film) (vp tombe))", "line 1: 'np' .* labels or words"),
+        (b"(((le film) tombe) bien)\n(il (tombe bien))", "line 2: 'il' could be a label or a word"),
+        (b"tree,label\n(a b),x\n(a , b),y\n", "line 3: too many fields"),
+        (b"1\t(a b)\t(c d)\n", "2 of its columns"),
         (gzip.compress(CLEAN.encode())[:-9], "bank: "),
         (b"(1 " * 10_000 + b"a" + b")" * 10_000, "line 1: .* limit of 1,000 levels"),
         (b"(1 " + b"a " * 10_000 + b")", "line 1: .* limit of 1,000 levels"),

@@ -1,7 +1,6 @@
-"""Triples from files as people save them. Nothing is dropped or guessed at in silence."""
+"""Triples from files as people save them: the right reading, or a refusal that says what to do."""
 
-from ntn_core.kgc.reading.errors import TripleFileError
-from ntn_core.kgc.reading.layout import COLUMNS
-from ntn_core.kgc.reading.reader import Triples, read_questions, read_triples
+from ntn_core.kgc.graph import COLUMNS
+from ntn_core.kgc.reading.reader import TripleFileError, Triples, read_questions, read_triples
 
 __all__ = ["COLUMNS", "TripleFileError", "Triples", "read_questions", "read_triples"]

@@ -1,102 +1,99 @@
-"""What a table says beside its triples, and signs that it was not meant as it was read."""
+"""Signs that a table is not what its layout says. Each is settled, or is a refusal."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
 
 import numpy as np
 
-from ntn_core.kgc.reading.errors import UNUSABLE, option
-from ntn_core.kgc.reading.layout import NUMBER, Layout
+from ntn_core.common.tables.table import Column, Grid, Table
+from ntn_core.common.text import option
+from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
+from ntn_core.kgc.reading.titles import NUMBER, roles
 
-_TRUE = {"1", "+1", "1.0", "true", "t", "yes", "y"}
-_FALSE = {"0", "-1", "0.0", "-1.0", "false", "f", "no", "n"}
-_KEY = re.compile(r"(?:(?<!val)id|index|unnamed\d+)$")
-_IGNORED = "was ignored: every row counts as one true fact, unweighted"
-_TRUTH = re.compile(  # The names of columns that can say whether a row is true.
-    r"(?:is)?(?:label|true|truth|groundtruth|gold|valid|correct|positive|fact|class|target|y|"
-    r"negated|(?:v|col|column)?\d+)"
+_TITLE = re.compile(r"[^\W\d][^\d/:]*\d?")
+_OPENED, _CLOSED = re.compile(r"[^([{<]*[([{<][^)\]}>]*"), re.compile(r"[^([{<]*[)\]}>].?")
+_VERB = re.compile(
+    r"(?:is|has)[_ A-Z].*|[a-z]+.*(?:[_ ](?i:at|in|of|to|by|with|on)|At|In|Of|To|By)"
 )
 
 
-def _title(found: Layout, column: int) -> tuple[str, str]:
-    """How to speak of a column, and its bare name, or its number if it has none."""
-    if found.header and found.header[column]:
-        name = found.header[column]
-        return f"column {column + 1} ({name!r})", re.sub(r"[\W_]", "", name.casefold())
-    return f"column {column + 1}", str(column)
+def settled(
+    table: Table,
+    found: Layout,
+    row: int,
+    facts: list[Column],
+    header: bool | None,
+    notes: list[str],
+) -> list[Column]:
+    """The `facts`, which start at `row`, in their right order."""
+    either = f"Pass {option('header', True)} or {option('header', False)}"
+    if not found.header and header is None and _starts_with_titles(facts):
+        raise table.error(f"this could be a header, or a fact unlike the rest. {either}", row)
+    if (facts[0].where(_OPENED.fullmatch) & facts[-1].where(_CLOSED.fullmatch)).mean() > 0.5:
+        raise table.error("the rows stand in brackets. Take those off", row)
+    if len(facts) == 2:
+        return facts
+    if (
+        found.header
+        and not found.sure
+        and (title := found.header[found.columns[1]]) in facts[1].names
+    ):
+        if not isinstance(table, Grid):
+            either = f"Give read_triples the file itself, or pass {option('header', True)}"
+        cause = f"the first row looks like a header, but {title!r} is also a relation below"
+        raise table.error(f"{cause}. {either}", max(found.first - 1, 0))
+    if found.chosen:
+        return facts
+    if {name.casefold() for name in facts[1].names} <= {"directed", "undirected"}:  # Gephi's.
+        advice = f"Pass columns= (--columns) with head, relation and tail; or {EDGE_LIST}"
+        raise table.error(f"{facts[1].names[0]!r} is no relation. {advice}", row)
+    if found.header and roles(found.header)[1]:
+        return facts
+    return _in_order(table, found, row, facts, notes)
 
 
-def extras(sample: Sequence[Sequence[str]], found: Layout) -> tuple[list[int], list[str]]:
-    """The other columns that may mark rows as false, and notes on those that hold numbers."""
-    marked, notes = [], []
-    for column in sorted(set(range(found.width)) - set(found.columns)):
-        values = [row[column].casefold() for row in sample if row[column:] and row[column]]
-        title, name = _title(found, column)
-        if _KEY.search(name) or (name == "0" and len(set(values)) == len(values)):
-            continue
-        if 2 * sum(value in _TRUE or value in _FALSE for value in values) > len(values):
-            marked.append(column)
-        elif 2 * sum(bool(NUMBER.fullmatch(value)) for value in values) > len(values):
-            notes.append(f"{title} {_IGNORED}")
-    return marked, notes
+def _starts_with_titles(facts: list[Column]) -> bool:
+    """Whether the first row's names are in no other row, which would be rare for a fact."""
+    firsts, rows = [column.names[column.codes[0]] for column in facts], len(facts[0].codes)
+    counts = [np.bincount(column.codes) for column in facts]
+    if rows < 3 or not all(map(_TITLE.fullmatch, firsts)) or any(x[0] > 1 for x in counts):
+        return False
+    chance = np.prod([(x == 1).sum() / rows for x in counts])
+    if any(name in column.names[1:] for name in firsts for column in facts):
+        return bool(chance <= 0.02)
+    shapes = [list(map(_shape, column.names)) for column in facts]
+    return chance <= 0.25 or any(len(set(x[1:])) == 1 and x[0] != x[1] for x in shapes)
 
 
-def false_rows(
-    marks: np.ndarray, names: np.ndarray, found: Layout, column: int, keep: bool, notes: list[str]
-) -> np.ndarray:
-    """The rows to drop, by a column's numbered cells. It must hold true and false, and no more."""
-    title, name = _title(found, column)
-    words = {i: names[i].casefold() for i in np.unique(marks) if names[i]}
-    against = _TRUE if name == "negated" else _FALSE
-    false = np.isin(marks, [i for i, word in words.items() if word in against])
-    odd = sorted(set(words.values()) - _TRUE - _FALSE)
-    if odd or not _TRUTH.fullmatch(name):
-        holding = f", which holds {odd[0].lstrip(UNUSABLE)!r}," if odd else ""
-        notes += [] if keep else [f"{title}{holding} {_IGNORED}"]
-    elif false.any() and (keep or false.all()):
-        notes.append(f"kept {false.sum():,} row(s) that {title} marks as false")
-    elif false.any():
-        notes.append(
-            f"dropped {false.sum():,} row(s) that {title} marks as false. If it means something "
-            f"else, pass {option('keep_false', True)}"
-        )
-        return false
-    return np.zeros(len(marks), bool)
+def _shape(name: str) -> tuple[bool, bool]:
+    return name[0].isupper(), any(map(str.isdigit, name))
 
 
-def without_header(ids: np.ndarray, line: int, header: bool | None, ordered: bool) -> list[str]:
-    """Whether the first row looks like a header, or the relation seems to be in another column."""
-    notes = []
-    heads, middles, tails = (set(np.unique(column).tolist()) for column in ids.T)
-    if header is None and len(ids) >= 2 * len(middles) + 2 and not np.isin(ids[1:], ids[0]).any():
-        notes.append(
-            f"line {line} was read as a triple, but shares no name with the rest. "
-            f"If it is a header, pass {option('header', True)}"
-        )
-    for order, few, end in (("1,3,2", tails, heads), ("2,1,3", heads, tails)):
+def _in_order(
+    table: Table, found: Layout, row: int, facts: list[Column], notes: list[str]
+) -> list[Column]:
+    """Relations are few, are seldom also entities, and often read like `part_of`."""
+    names = [set(column.names) for column in facts]
+    middles, many = names[1], len(facts[0].codes) >= 6
+    if 2 * sum(map(bool, map(_VERB.fullmatch, middles))) >= len(middles):
+        return facts
+    weights = all(NUMBER.fullmatch(name) or name == "{}" for name in names[2])
+    for order in ((0, 2, 1), (1, 0, 2)):
+        few, end = names[order[1]], names[2 - order[1]]
+        numbers = ",".join(str(found.columns[i] + 1) for i in order)
+        verbs = 2 * sum(map(bool, map(_VERB.fullmatch, few))) > len(few)
+        if verbs and len(few) <= len(middles) and not few & (middles | end):
+            notes.append(f"the relation was read from column {found.columns[order[1]] + 1}")
+            return [facts[i] for i in order]
         mingles = len(middles & end) / len(middles | end) > len(few & end) / len(few | end)
-        varied = few is tails and len(middles) >= 2 * len(few) >= 4 and not few & end
-        if not ordered and len(few) < len(middles) and len(ids) >= 6 and (mingles or varied):
-            notes.append(
-                "the second column was read as the relation, but looks like entities. If the "
-                f"relation is in column {order[2]}, pass {option('columns', order)}"
-            )
-            break
-    return notes
-
-
-def commented_out(ids: np.ndarray, names: np.ndarray) -> list[str]:
-    """A name such as #tag is common, but one that only ever starts a row is suspect."""
-    hashed = np.array([i for i, name in enumerate(names) if name.startswith("#")], int)
-    advice = f"If a # comments a row out, pass {option('comments', True)}"
-    lone = names[hashed[~np.isin(hashed, ids[:, 1:])]]
-    return [f"{name!r} was read as a name. {advice}" for name in lone[:1]]
-
-
-def lookalikes(names: np.ndarray) -> list[str]:
-    """A no-break space, or an accent stored apart from its letter, makes a second entity."""
-    plain = {x: unicodedata.normalize("NFKC", x) for x in names if not x.isascii()}
-    changed = {form: x for x, form in plain.items() if form != x}
-    twins = [(x, changed[x]) for x in names if x in changed] if changed else []
-    return [f"{a!a} and {b!a} look alike, but are kept as different names" for a, b in twins[:3]]
+        varied = order[1] == 2 and len(middles) >= max(4, 2 * len(few)) and not middles & few
+        odd = many and len(few) < len(middles) and (mingles or varied)
+        if weights and order[1] == 2:
+            fractions = not all(map(str.isdecimal, few))
+            odd |= mingles and (many or fractions)
+            odd |= fractions and len(middles) >= max(4, len(end) / 2)
+        if odd:
+            usual = option("columns", ",".join(str(i + 1) for i in found.columns))
+            advice = f"Pass {option('columns', numbers)} if column {numbers.split(',')[1]} has them"
+            advice += f", or {usual}; or {EDGE_LIST}" if weights else f", or else {usual}"
+            raise table.error(f"the middle column looks like no relations. {advice}", row)
+    return facts

@@ -2,14 +2,15 @@
 
 import os
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ntn_core.kgc.graph import SPLITS
-from ntn_core.kgc.reading import COLUMNS, TripleFileError, read_triples, text
+from ntn_core.common import text
+from ntn_core.kgc.graph import COLUMNS, SPLITS
+from ntn_core.kgc.reading.names import spellings
+from ntn_core.kgc.reading.reader import TripleFileError, read_triples
 
 _STEMS = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test|testing"}
 _ENDING = (
@@ -32,7 +33,12 @@ def read_splits(folder: str | os.PathLike, **options: Any) -> dict[str, pd.DataF
         raise TripleFileError(cause, None, str(place))
     prefix = re.escape(train.name[: train.name.lower().rindex("train")])  # As in wn18-train.txt.
     paths = {name: _find(place, prefix, name) for name in SPLITS}
-    return {name: read_triples(path, **options) for name, path in paths.items() if path}
+    splits = {name: read_triples(path, **options) for name, path in paths.items() if path}
+    if not splits["train"].attrs["rdf"]:
+        usual = spellings(pd.concat(facts["relation"] for facts in splits.values()).value_counts())
+        for facts in splits.values():
+            facts["relation"] = facts["relation"].replace(usual)
+    return splits
 
 
 def _find(folder: Path, prefix: str, split: str) -> Path | None:
@@ -77,12 +83,11 @@ def _names(path: Path, encoding: str | None) -> dict[str, str]:
 
 def _counted_rows(path: Path, encoding: str | None, width: int) -> dict[int, list[str]]:
     """By line. Fields are split from the right, since a name may hold spaces."""
-    notes: list[str] = []
     rows, stated = {}, None
-    try:
+    with TripleFileError.about(path):
         if not path.is_file():
             raise TripleFileError("no such file, and OpenKE's ids need it for their names")
-        for number, line in text.lines(path, encoding, notes, text.MAX_LINE):
+        for number, line in text.lines(path, encoding):
             cells = line.strip().rsplit(None, width - 1)
             if len(cells) == width:
                 rows[number] = cells
@@ -92,8 +97,4 @@ def _counted_rows(path: Path, encoding: str | None, width: int) -> dict[int, lis
                 raise TripleFileError(f"{len(cells)} field(s), expected {width}", number)
         if stated not in (None, len(rows)):
             raise TripleFileError(f"the count is {stated:,}, but {len(rows):,} rows follow", 1)
-    except TripleFileError as error:
-        raise TripleFileError(error.cause, error.line, str(path)) from None
-    for note in notes:
-        warnings.warn(f"{path}: {note}", stacklevel=2)
     return rows

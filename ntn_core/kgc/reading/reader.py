@@ -1,24 +1,25 @@
 """`read_triples` and `read_questions`, which join the stages of reading."""
 
 import os
-import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ntn_core.checks import whole
-from ntn_core.kgc.reading import doubts, excel, fields, formats, frames, rdf, text
-from ntn_core.kgc.reading.collecting import BLANKS, Collector
-from ntn_core.kgc.reading.errors import TripleFileError
-from ntn_core.kgc.reading.layout import COLUMNS, Columns
+from ntn_core.common import text
+from ntn_core.common.tables import formats
+from ntn_core.common.tables.table import Column, Grid, from_frame, from_rows
+from ntn_core.kgc.graph import COLUMNS
+from ntn_core.kgc.reading import doubts, layout, marks, names, rdf, rows
 
 Triples: TypeAlias = str | os.PathLike | pd.DataFrame | list | tuple | np.ndarray
+
+
+class TripleFileError(text.FileError):
+    """A file is broken or ambiguous. `line` counts from 1, and is None if no line is to blame."""
 
 
 def read_triples(
@@ -26,19 +27,20 @@ def read_triples(
     *,
     delimiter: str | None = None,
     header: bool | None = None,
-    columns: Columns = None,
+    columns: layout.Columns = None,
+    relation: str | None = None,
     skip_rows: int = 0,
     encoding: str | None = None,
-    quotes: bool = True,
+    quotes: bool | None = None,
     sheet: str | None = None,
-    comments: bool = False,
+    comments: bool | None = None,
     keep_duplicates: bool = False,
     keep_false: bool | None = None,
 ) -> pd.DataFrame:
     """Read facts into a DataFrame of strings with the columns head, relation and tail.
 
     The options settle what a file leaves ambiguous, and an error names the one that it needs.
-    Whatever was skipped or assumed is given as a warning and kept in `attrs["notes"]`.
+    Whatever was skipped or merged is given as a warning and kept in `attrs["notes"]`.
     `attrs["duplicates"]` counts the repeated rows.
 
     Args:
@@ -47,105 +49,128 @@ def read_triples(
         delimiter: One character, or "tab" or "space".
         header: Whether the table has a header.
         columns: Those of head, relation and tail, by name or by number from 1.
+        relation: That of every row of an edge list. `columns` then takes only head and tail.
         skip_rows: Lines to skip at the top.
         encoding: Of a text file.
         quotes: Whether double quotes enclose fields, as in CSV.
         sheet: The name of a workbook's sheet.
-        comments: Skip every row that starts with #, even if it could be a fact.
+        comments: Whether every row that starts with # is a comment, or none that could be a fact.
         keep_duplicates: Keep repeated rows, rather than only the first of each.
-        keep_false: Keep the rows that a further column marks as false. By default they are kept
-            only with `keep_duplicates`, which so gives one row for each of the source.
+        keep_false: Take every row, however a further column marks it. By default that is so only
+            with `keep_duplicates`, which thus gives one row for each of the source.
     """
-    keep_false = keep_duplicates if keep_false is None else keep_false
-    collector = Collector(columns, keep_false, questions=False, comments=comments)
-    ids, names = _read(source, collector, delimiter, header, skip_rows, encoding, quotes, sheet)
-    repeated = pd.DataFrame(ids).duplicated().to_numpy()
+    if relation is not None and not (isinstance(relation, str) and relation.strip()):
+        raise ValueError(f"relation must be a name, not {relation!r}")
+    reading = _Reading(source, 3 if relation is None else 2, skip_rows)
+    with TripleFileError.about(reading.name):
+        reading.open(delimiter=delimiter, encoding=encoding, quotes=quotes, sheet=sheet)
+        facts = reading.facts(columns, header, comments, as_given=keep_duplicates)
+        if not (keep_duplicates if keep_false is None else keep_false):
+            true = marks.true_rows(reading.table, reading.layout, reading.rows, reading.notes)
+            facts = facts if true.all() else [column[true] for column in facts]
+    if relation is not None:
+        facts.insert(1, Column(np.zeros_like(facts[0].codes), [relation.strip()]))
+    if reading.is_file or not keep_duplicates:
+        facts[1] = facts[1] if reading.is_rdf else names.one_spelling(facts[1], reading.notes)
+        if "notes" not in getattr(source, "attrs", ()):  # Or it has been said before.
+            reading.notes += names.lookalikes(facts[0].names + facts[2].names)
+    repeated = pd.DataFrame(dict(enumerate(x.codes for x in facts))).duplicated().to_numpy()
     if repeated.any() and not keep_duplicates:
-        ids = ids[~repeated]
-        collector.notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
-    notes = collector.notes + doubts.lookalikes(names)
-    triples = pd.DataFrame({c: names[ids[:, i]] for i, c in enumerate(COLUMNS)}, dtype=str)
-    triples.attrs = {"duplicates": int(repeated.sum()), "notes": notes}
-    for note in notes:
-        warnings.warn(f"{_name(source)}: {note}", stacklevel=2)
+        facts = [column[~repeated] for column in facts]
+        reading.notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
+    triples = pd.DataFrame(dict(zip(COLUMNS, map(Column.texts, facts), strict=True)), dtype=str)
+    triples.attrs = {"duplicates": int(repeated.sum()), "notes": reading.notes}
+    triples.attrs["rdf"] = reading.is_rdf
+    reading.tell()
     return triples
 
 
 def read_questions(
-    source: Triples, *, columns: Columns = None, comments: bool = False, **options: Any
+    source: Triples,
+    *,
+    columns: layout.Columns = None,
+    header: bool | None = None,
+    comments: bool | None = None,
+    skip_rows: int = 0,
+    **options: Any,
 ) -> pd.DataFrame:
     """Read every row, in order. Each has one blank, an empty cell or "?", which becomes None.
 
     The options are those of `read_triples`.
     """
-    collector = Collector(columns, keep_false=True, questions=True, comments=comments)
-    ids, names = _read(source, collector, **options)
-    for note in collector.notes:
-        warnings.warn(f"{_name(source)}: {note}", stacklevel=2)
-    names[np.isin(names, BLANKS)] = None
-    return pd.DataFrame(names[ids], columns=COLUMNS, dtype=object)
+    reading = _Reading(source, 3, skip_rows)
+    with TripleFileError.about(reading.name):
+        reading.open(**options)
+        facts = reading.facts(columns, header, comments, as_given=True, questions=True)
+    reading.tell()
+    cells = np.stack([column.texts() for column in facts], 1)
+    cells[np.isin(cells, rows.BLANKS)] = None
+    return pd.DataFrame(cells, columns=COLUMNS, dtype=object)
 
 
-def _name(source: Triples) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the table"
+class _Reading:
+    """One source on its way to facts, of which it gives `count` columns: two for an edge list."""
 
+    def __init__(self, source: Any, count: int, skip_rows: int) -> None:
+        if not isinstance(source, Triples):
+            raise ValueError(f"expected a path, a DataFrame or rows, not {type(source).__name__}")
+        self.source: Any = source
+        self.count, self.skip = count, whole("skip_rows", skip_rows, 0)
+        self.is_file = isinstance(source, str | os.PathLike)
+        self.is_rdf = isinstance(source, pd.DataFrame) and source.attrs.get("rdf", False)
+        self.name = os.fspath(self.source) if self.is_file else "the table"
+        self.kind = "rows"
+        self.notes: list[str] = []
 
-def _read(
-    source: Triples,
-    collector: Collector,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    skip_rows: int = 0,
-    encoding: str | None = None,
-    quotes: bool = True,
-    sheet: str | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    skip, notes = whole("skip_rows", skip_rows, 0), collector.notes
-    try:
-        if not isinstance(source, str | os.PathLike):
-            return collector.from_frame(_frame(source), from_file=False)
-        with _regular_file(Path(source).expanduser()) as path:
-            kind = formats.of(path, skip, delimited=delimiter is not None)
-            if kind == "parquet":
-                return collector.from_frame(frames.from_parquet(path), from_file=True)
-            if kind == "workbook":
-                rows = (row for row in excel.rows(path, sheet, notes) if row[0] > skip)
-                return collector.from_rows(rows, header, kind)
-            longest = frames.MAX_JSON if kind == "json" else text.MAX_LINE
-            lines = islice(text.lines(path, encoding, notes, longest), skip, None)
-            if kind == "json":
-                return collector.from_frame(frames.from_json(lines, skip), from_file=True)
-            if kind == "text":
-                return collector.from_rows(
-                    fields.rows(lines, delimiter, quotes, notes), header, kind
+    def open(self, **options: Any) -> None:
+        source = self.source
+        if isinstance(source, pd.DataFrame):
+            self.table = from_frame(source)
+        elif not self.is_file:
+            self.table = from_rows(source if _nested(source) else [source], 0)
+        else:
+            with text.regular_file(source) as path:
+                self.kind, head = formats.kind_of(path, self.skip)
+                if not options.get("delimiter") and (form := rdf.form_of(path, head)):
+                    lines = islice(text.lines(path, options.get("encoding")), self.skip, None)
+                    self.table, self.is_rdf = rdf.read(lines, form, self.skip), True
+                    return
+                self.table = formats.read_table(
+                    path,
+                    self.kind,
+                    lambda cells: layout.is_header(cells, self.count),
+                    self.count,
+                    skip_rows=self.skip,
+                    **options,
                 )
-            return collector.from_rows(rdf.rows(lines, kind, skip), False, kind)
-    except TripleFileError as error:
-        raise TripleFileError(error.cause, error.line, _name(source)) from None
+
+    def facts(
+        self,
+        columns: layout.Columns,
+        header: bool | None,
+        comments: bool | None,
+        as_given: bool,
+        questions: bool = False,
+    ) -> list[Column]:
+        """Rows in memory are trusted to be facts, and also to be in order if taken `as_given`."""
+        table = self.table
+        if not len(table.places):
+            raise text.FileError("no triples", 1 if self.is_file else None)
+        if isinstance(table, Grid) and header is None and not self.is_file:
+            header = not as_given and layout.is_header(table.row(0), self.count)
+        self.layout = found = layout.find(table, columns, header, self.count, self.notes)
+        sheet = self.kind == "workbook"
+        self.rows, facts = rows.of_facts(table, found, comments, questions, sheet, self.notes)
+        if self.is_file and not self.is_rdf:
+            facts = names.tidied(facts, self.notes)
+        if not (questions or self.is_rdf) and (self.is_file or not as_given):
+            facts = doubts.settled(table, found, self.rows[0], facts, header, self.notes)
+        return facts
+
+    def tell(self) -> None:
+        for note in self.notes:
+            warnings.warn(f"{self.name}: {note}", stacklevel=3)
 
 
-@contextmanager
-def _regular_file(path: Path) -> Iterator[Path]:
-    """Reading takes two passes, so a pipe is first copied to disk."""
-    if path.is_dir():
-        raise TripleFileError("this is a folder, not a file. read_graph takes one")
-    if not path.exists():
-        raise TripleFileError("no such file")
-    if path.is_file():
-        yield path
-        return
-    with tempfile.TemporaryDirectory() as folder, path.open("rb") as pipe:
-        with Path(folder, "piped").open("wb") as copy:
-            while chunk := pipe.read(2**20):
-                if copy.write(chunk) and copy.tell() > text.MAX_UNPACKED:
-                    raise text.too_large()
-        yield Path(copy.name)
-
-
-def _frame(source: Triples) -> pd.DataFrame:
-    if not isinstance(source, Triples):
-        raise ValueError(f"expected a path, a DataFrame or rows, not {type(source).__name__}")
-    if isinstance(source, pd.DataFrame):
-        return source
-    one_row = len(source) and isinstance(source[0], str)  # type: ignore[arg-type, index]
-    return pd.DataFrame([source] if one_row else source, dtype=object)
+def _nested(rows: Any) -> bool:
+    return not len(rows) or (np.iterable(rows[0]) and not isinstance(rows[0], str))

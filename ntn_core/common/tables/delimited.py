@@ -2,84 +2,90 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import dropwhile, islice, tee
 
-from ntn_core.kgc.reading.errors import Lines, Row, Rows, TripleFileError, option
-from ntn_core.kgc.reading.layout import SAMPLE, is_header
-from ntn_core.kgc.reading.text import MAX_LINE
+from ntn_core.common.tables.table import SAMPLE, Row, Rows
+from ntn_core.common.text import MAX_LINE, FileError, Lines, option
 
 _SPOKEN = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _QUOTED = re.compile(r'=?"((?:[^"]|"")*+)"')  # Excel keeps 007 as text by writing ="007".
 _SPANNING = re.compile(r'(?<![^\n\t,;|])"[^"\n]*\n[^"]*"(?![^\n\t,;|])')
+_RULE = re.compile(r"(?=.*(?:---|===|\| *:?-))[-=+:|,;\s]+|```\w*\s*")  # Or Markdown's fence.
 _ADVICE = f"Mend it, or pass {option('quotes', False)} if quotes are part of the names"
 
 
-def rows(lines: Lines, delimiter: str | None, quotes: bool, notes: list[str]) -> Rows:
-    """The rows that are not blank."""
+def rows(
+    lines: Lines,
+    delimiter: str | None,
+    quotes: bool | None,
+    is_header: Callable[[list[str]], bool],
+    least: int,
+) -> Rows:
+    """The rows that are neither blank nor a ruled line."""
     lines, ahead = tee(dropwhile(lambda line: not line[1].strip(), lines))
     head = list(islice(((n, line) for n, line in ahead if line.strip()), SAMPLE))
     if head and (hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0][1])):  # Excel's own hint.
         delimiter = delimiter or hint[1]
         next(lines)
     if delimiter is None:
-        delimiter = _find_delimiter(head, quotes) if head else ","
+        delimiter = _find_delimiter(head, quotes is not False, is_header, least) if head else ","
     if len(delimiter := _SPOKEN.get(delimiter, delimiter)) != 1 or delimiter in '"\r\n':
         raise ValueError(f"delimiter must be one character, or tab or space, not {delimiter!r}")
-    return _split(lines, delimiter, quotes, notes)
+    return _split(lines, delimiter, quotes)
 
 
-def _find_delimiter(head: list[tuple[int, str]], quotes: bool) -> str:
+def _find_delimiter(
+    head: list[tuple[int, str]], quotes: bool, is_header: Callable[[list[str]], bool], least: int
+) -> str:
     if quotes:  # A cell over several lines is still one cell of one row.
         joined = _SPANNING.sub("cell", "\n".join(line for _, line in head))
         head = list(enumerate(joined.split("\n"), head[0][0]))
-    parsed: dict[str, list[Row]] = {}
-    for candidate in "\t,;| ":
-        parsed[candidate] = []
+    head = [(n, x) for n, x in head if x[:2] != "# " and not _RULE.fullmatch(x)] or head
+    parsed: dict[str, list[Row]] = {candidate: [] for candidate in "\t,;| "}
+    for candidate, found in parsed.items():
         for line in head:  # One at a time, so that a broken line does not hide the pattern.
-            with suppress(TripleFileError):
-                parsed[candidate] += _split(iter([line]), candidate, quotes, [])
+            with suppress(FileError):
+                found += _split(iter([line]), candidate, quotes)
     headers = {d: n for d in parsed for n, cells in parsed[d][:20][::-1] if is_header(cells)}
     if headers:
         return min(headers, key=headers.__getitem__)
     widths = {d: Counter(len(cells) for _, cells in parsed[d]) for d in "\t,;|"}
-    wide = {d: sum(n for width, n in widths[d].items() if width >= 3) for d in widths}
-    fitting = [d for d in wide if wide[d] and 2 * wide[d] >= len(head)]
+    wide = {d: sum(n for width, n in widths[d].items() if width >= least) for d in widths}
+    fitting = [d for d in wide if 2 * wide[d] >= len(head)]
     if "\t" in fitting:  # Names hold commas far more often than tabs.
         return "\t"
     if fitting:
-        fit = {d: (max(widths[d].values()), widths[d][3]) for d in fitting}
+        fit = {d: (max(widths[d].values()), widths[d][least]) for d in fitting}
         best, *tied = (d for d in fitting if fit[d] == max(fit.values()))
         if not tied:
             return best
-        raise TripleFileError(
-            f"both {best!r} and {tied[0]!r} could separate the fields. Pass "
-            f"{option('delimiter', tied[0])} or the other",
-            head[0][0],
-        )
+        cause = f"both {best!r} and {tied[0]!r} could separate the fields"
+        raise FileError(f"{cause}. Pass {option('delimiter', tied[0])} or the other", head[0][0])
     # Spaces are the last resort: "New York City,USA" is a broken row, not three words.
     present = {d: widths[d].total() - widths[d][1] for d in widths}
     usual = max(present, key=present.__getitem__)
     return usual if 2 * present[usual] > len(head) else " "
 
 
-def _split(lines: Lines, delimiter: str, quotes: bool, notes: list[str]) -> Rows:
+def _split(lines: Lines, delimiter: str, quotes: bool | None) -> Rows:
     separator = None if delimiter == " " else delimiter
     between = f'"{delimiter}"'
     for number, line in lines:
-        if quotes and '"' in line:
+        if line[:1] in "-=+:|` " and _RULE.fullmatch(line):
+            continue
+        if '"' in line and quotes is not False:
             cells = line[1:-1].split(between)  # Right if each cell is quoted and holds no quote.
             if not (line[0] == line[-1] == '"' and line.count('"') == 2 * len(cells)):
-                cells = _split_quoted(number, line, lines, delimiter, notes)
+                cells = _split_quoted(number, line, lines, delimiter, sure=bool(quotes))
         else:
             cells = line.split(separator)
         if any(cells := list(map(str.strip, cells))):
             yield number, cells
 
 
-def _split_quoted(
-    number: int, line: str, more: Lines, delimiter: str, notes: list[str]
-) -> list[str]:
+def _split_quoted(number: int, line: str, more: Lines, delimiter: str, sure: bool) -> list[str]:
     """Unlike the csv module, this allows padding round quotes and never swallows a row."""
     separator = None if delimiter == " " else delimiter
     padding = "" if separator is None else " \xa0\t".replace(delimiter, "")
@@ -90,7 +96,7 @@ def _split_quoted(
         while not (match := _QUOTED.match(text)) and text.startswith('"'):
             _, following = next(more, (0, None))
             if following is None or len(text) > MAX_LINE or len(inner) > 200:
-                raise TripleFileError(f"unclosed quote. {_ADVICE}", number)
+                raise FileError(f"unclosed quote. {_ADVICE}", number)
             text += "\n" + following
             inner.append(following)
         after = text[match.end() :].lstrip(padding) if match else text
@@ -99,17 +105,15 @@ def _split_quoted(
             rest = [after[1:]] if after else []
         elif match and (inner or delimiter in match[0]):
             cause = "unclosed quote" if inner else "text follows a closing quote"
-            raise TripleFileError(f"{cause}. {_ADVICE}", number)
+            raise FileError(f"{cause}. {_ADVICE}", number)
         else:  # Bare, though it may hold quotes: 6" nail, or "Weird Al" Yankovic.
             cell, *rest = text.split(separator, 1)
             cells.append(cell)
     if rest and separator:
         cells.append("")
-    if inner and _like_rows([line, *inner], len(cells), delimiter):
-        if any("\n" in cell for cell in cells[:3]):
-            raise TripleFileError(f"unclosed quote, which runs on over a row. {_ADVICE}", number)
-        if not any(note.endswith("look like rows") for note in notes):
-            notes.append(f"a quoted cell on line {number} runs on over lines that look like rows")
+    if inner and not sure and _like_rows([line, *inner], len(cells), delimiter):
+        advice = f"{_ADVICE}, or {option('quotes', True)} if it is all one cell"
+        raise FileError(f"unclosed quote, which runs on over a row. {advice}", number)
     return cells
 
 
@@ -117,4 +121,4 @@ def _like_rows(lines: list[str], width: int, delimiter: str) -> bool:
     """Whether a quote has swallowed a row. In prose, a space follows each comma."""
     padded = delimiter not in ",;" or delimiter + " " in lines[0].split('"')[0]
     breaks = r"\s+" if delimiter == " " else re.escape(delimiter) + ("" if padded else "(?! )")
-    return sum(len(re.split(breaks, line.strip(" "))) >= width for line in lines) > 1
+    return sum(len(re.split(breaks, line.strip(" "))) >= max(width, 2) for line in lines) > 1

@@ -12,6 +12,7 @@ import pytest
 import typer
 
 from ntn_core import cli, kgc
+from ntn_core.common import tables, text
 from ntn_core.kgc import reading
 
 REMEDY = re.compile(r"(\w+)=(True|False|\d+|'[^']*') \((--[^)]*)\)")
@@ -41,29 +42,43 @@ CASES = [
     ("a:r:b\nc:q:d\n", {"delimiter": TWO, "skip_rows": None}),
     ("\nTitle,,\na,r,b\nc,q,d\n", {"skip_rows": TWO}),
     ("x,y,z\ns,p,o\na,r,b\n", {"skip_rows": TWO[:1], "header": ["x y z", "s p o", "a r b"]}),
-    ("source,kind,target,weight\na,r,b,1\nc,q,d,2\n", {"columns": TWO, "header": None}),
-    ("source,target,x\na,r,b\n", {"columns": TWO[:1], "header": ["source target x", "a r b"]}),
+    (
+        "source,kind,target,weight\na,r,b,1\nc,q,d,2\n",
+        {"columns": TWO, "header": None, "relation": None},
+    ),
+    (
+        "source,target,x\na,b,r\n",
+        {"columns": TWO[:1], "header": ["source target x", "a b r"], "relation": ["a links_to b"]},
+    ),
+    ("one,other,relation,remark\na,b,r,x\nc,d,q,z\n", {"columns": TWO, "header": None}),
+    ("7,a,b,r\n3,c,d,r\n", {"columns": ["a r b", "c r d"], "columns+header": ["c r d"]}),
+    ("a b\nc d\n", {"relation": ["a links_to b", "c links_to d"]}),
     ("start,r,end\na,r,b\n", {"header": TWO[:1], "header2": ["start r end", "a r b"]}),
     ("a,x;r;y,b\n", {"delimiter": ["a,x r y,b"]}),
-    ("a,r,b\nc,q,d,x,y\n", {"columns": TWO}),
+    ("a,r,b\nc,q,d,x,z\n", {"columns": TWO}),
     ("a,r,b\n" * 250 + "c,q,d,x\n", {"columns": TWO}),
     ("head,tail,relation\na,b,r\nc,d,q,x\n", {"columns": TWO}),
     ("head,relation,tail,note\na,r,b,x\nc,q,d\n", {"columns": TWO}),
     (",a,r,b\n,a,r,b\nx,c,q,d\n", {"columns": TWO}),
     ('a,r,b\nc,q,"d\n', {"quotes": ["a r b", 'c q "d']}),
-    ('a,r,"b\nc,q,d"\n', {"quotes": ['a r "b', 'c q d"']}),
+    ('a,r,"b\nc,q,d"\n', {"quotes": ['a r "b', 'c q d"'], "quotes2": ["a r b\nc,q,d"]}),
     ('a,r,b\nc,"q,x"y\n', {"quotes": ["a r b", 'c "q x"y']}),
     ("<a>\t<r>\t<b> .\n<c>\t<q>\td\n", {"delimiter": ["<a> <r> <b> .", "<c> <q> d"]}),
-    ("выдра,r,b\n".encode("cp1251"), {"encoding": ["выдра r b"]}),
-    ("Ѓ,r,b\n".encode("cp1251"), {"encoding": ["Ѓ r b"]}),
+    ("выдра,r,\x01\n".encode("cp1251"), {"encoding": ["выдра r \x01"]}),
     (two_sheets(), {"sheet": TWO}),
     ('[{"a": "a", "b": "r", "c": "b", "d": "x"}]', {"columns": TWO[:1]}),
-    ("s,predicate,o,label\na,r,b,1\nc,q,d,0\n", {"keep_false": TWO}),
-    ("a,r,b\n# e,r,f\n#g,r,h\nc,q,d\n", {"comments": TWO}),
-    ("Tier,Art,Ziel\n" + lines(CHAIN, (0, 1, 2)), {"header": CHAIN}),
-    (lines(BOATS, (0, 2, 1)), {"columns": BOATS}),
-    (lines(CHAIN, (0, 2, 1)), {"columns": CHAIN}),
-    (lines(CHAIN, (1, 0, 2)), {"columns": CHAIN}),
+    ("s,predicate,o,class\na,r,b,1\nc,q,d,0\n", {"keep_false": TWO}),
+    (
+        "a,r,b\n# e,r,f\n#g,r,h\nc,q,d\n",
+        {"comments": TWO, "comments2": [*TWO, "# e r f", "#g r h"]},
+    ),
+    (
+        "Tier,Art,Ziel\n" + lines(CHAIN, (0, 1, 2)),
+        {"header": CHAIN, "header2": ["Tier Art Ziel", *CHAIN]},
+    ),
+    (lines(BOATS, (0, 2, 1)), {"columns": BOATS, "columns2": None}),
+    (lines(CHAIN, (0, 2, 1)), {"columns": CHAIN, "columns2": None}),
+    (lines(CHAIN, (1, 0, 2)), {"columns": CHAIN, "columns2": None}),
 ]
 
 
@@ -112,7 +127,9 @@ def test_each_remedy_works(content, outcomes, command, tmp_path, monkeypatch):
 
 
 def test_every_option_that_the_reader_advises_has_a_case():
-    source = "".join(path.read_text("utf-8") for path in Path(reading.__file__).parent.glob("*.py"))
+    folders = (Path(package.__file__).parent for package in (reading, tables))
+    paths = [Path(text.__file__), *(path for folder in folders for path in folder.glob("*.py"))]
+    source = "".join(path.read_text("utf-8") for path in paths)
     tried = {key for _, outcomes in CASES for key, facts in outcomes.items() if facts}
     assert set(re.findall(r"option\(['\"](\w+)", source)) <= tried
 

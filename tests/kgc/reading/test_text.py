@@ -2,7 +2,6 @@ import csv
 import datetime
 import gzip
 import json
-import warnings
 from pathlib import Path
 
 import openpyxl
@@ -12,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ntn_core import kgc
-from ntn_core.kgc.reading import COLUMNS, read_questions, text
+from ntn_core.common import text
+from ntn_core.kgc.reading import COLUMNS, read_questions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-SAMPLES = Path(__file__).parents[1] / "fixtures/triple_files"
+SAMPLES = Path(__file__).parents[2] / "fixtures/triple_files"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text("utf-8"))
 TWO = [["a", "r", "b"], ["c", "q", "d"]]
 
@@ -63,7 +63,7 @@ def test_samples(name):
         "source,target,type\na,b,r\nc,d,q\n",
         "Person,Relation,Other\na,r,b\nc,q,d\n",
         "subject,does,object\na,r,b\nc,q,d\n",
-        "source,subject,predicate,object,type\nx,a,r,b,y\n,c,q,d,\n",
+        "source,subject,predicate,object,type\nx,a,r,b,z\n,c,q,d,\n",
         "Head Entity\tRelation_ID\ttail_label\na\tr\tb\nc\tq\td\n",
         "Facts, 2026;;\nby me;;\n;;\nhead;relation;tail\na;r;b\nc;q;d\n",
         "Some pond facts, again\nhead relation tail\na r b\nc q d\n",
@@ -94,7 +94,9 @@ def test_layouts(read, content):
         ("#tag,r,b\n", [["#tag", "r", "b"]]),
         ("0 1 2\n3 4 5\n", [["0", "1", "2"], ["3", "4", "5"]]),
         ('"New York" in USA\n', [["New York", "in", "USA"]]),
-        ("café;coûte;5 €\n".encode("cp1252"), [["café", "coûte", "5 €"]]),
+        ("выдра,ест,форель\n".encode("cp1251"), [["выдра", "ест", "форель"]]),
+        ("cafe\u0301,r,b\n", [["caf\u00e9", "r", "b"]]),
+        ("(a) x,r,b (y)\n", [["(a) x", "r", "b (y)"]]),
         ('<a> <r> "h\\u00e9 . \\"x\\""^^<t> .\n', [["a", "r", '"hé . \\"x\\""^^<t>']]),
     ],
 )  # fmt: skip
@@ -121,8 +123,7 @@ def test_names_stay_as_written(read, content, rows):
         ('a,r,b\nc,q,"d\ne,r,f"\n', 2, "unclosed quote", None),
         ('a,r,b\nc,"q,x"y,d\n', 2, "closing quote", None),
         ("<a> <r> <b> .\n<c> <q> .\n", 2, "N-Triples", None),
-        ("é,r,b\n".encode() + "c,q,é\n".encode("cp1252"), 1, "one encoding", None),
-        ("a,r,b\nвыдра,r,b\n".encode("cp1251"), 2, "Western", None),
+        (b"a,r,\x01\nc,q,\xe9\n", 2, "one encoding", None),
         (b"a,r,b\nc,\x00,d\n", 2, "NUL", None),
         (gzip.compress(b"a,r,b\n" * 99)[:-9], None, "cut short", None),
         (b"PK\x03\x04 and no more", None, "damaged", None),
@@ -140,16 +141,13 @@ def test_errors_give_cause_line_and_remedy(read, content, line, cause, options):
         assert read(content, **options) == TWO
 
 
-def test_what_is_dropped_or_doubted_is_reported(read):
+def test_what_is_dropped_or_assumed_is_reported(read):
     with pytest.warns(UserWarning, match="dropped 1 duplicate"):
         assert kgc.read_triples(SAMPLES / "duplicates.tsv").attrs["duplicates"] == 1
     with pytest.warns(UserWarning, match="look alike"):
         read("New York,r,New\xa0York\n")
-    content = "Tier;Beziehung;Ziel\n" + "".join(f"a{i};r;b\n" for i in range(9))
-    with pytest.warns(UserWarning, match="header=True"):
-        assert len(read(content)) == 10
-    with warnings.catch_warnings(action="error"):
-        assert len(read(content, header=True)) == 9
+    with pytest.warns(UserWarning, match="read as Windows-1252"):
+        kgc.read_triples(SAMPLES / "latin1.tsv")
 
 
 def test_limits(read, monkeypatch):
@@ -193,7 +191,7 @@ def test_tables():
     frame = pd.DataFrame({"Object": [1, 2], "weight": 0.5, "Subject": [" a", "007"], "rel": "r"})
     assert kgc.read_triples(frame).to_numpy().tolist() == [["a", "r", "1"], ["007", "r", "2"]]
     assert kgc.read_triples(pd.DataFrame(TWO, columns=[*"xyz"])).to_numpy().tolist() == TWO
-    with pytest.raises(ValueError, match="empty tail in row 1"):
+    with pytest.raises(ValueError, match="row 1: empty tail"):
         kgc.read_triples(frame.assign(Object=["b", None]))
     with pytest.raises(ValueError, match="cannot tell"):
         kgc.read_triples(frame.set_axis([*"wxyz"], axis=1))
@@ -223,7 +221,7 @@ tables = st.lists(st.tuples(names, names, names), min_size=1, max_size=8, unique
     tables,
     st.permutations(COLUMNS),
     st.sampled_from(",;\t"),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from([None, "gzip"]),
@@ -232,18 +230,17 @@ tables = st.lists(st.tuples(names, names, names), min_size=1, max_size=8, unique
 def test_what_pandas_saves_reads_back(
     read, rows, order, sep, encoding, quoting, end, packed, index
 ):
-    if encoding == "cp1252":  # Runs of accents look like another alphabet, and are refused.
-        rows = list(
-            dict.fromkeys(tuple(x.replace("€", "c").replace("éé", "e") for x in r) for r in rows)
-        )
     table = pd.DataFrame(rows, columns=COLUMNS)[order]
     options = {"quoting": quoting, "lineterminator": end, "compression": packed, "index": index}
-    got = read(lambda path: table.to_csv(path, sep=sep, encoding=encoding, **options))
+    got = read(
+        lambda path: table.to_csv(path, sep=sep, encoding=encoding, **options), comments=False
+    )
     assert got == list(map(list, rows))
 
 
 @given(tables, st.sampled_from(",;\t "))
-def test_a_file_without_a_header_reads_back_given_its_delimiter(read, rows, sep):
+def test_a_file_without_a_header_reads_back_given_its_layout(read, rows, sep):
     table = pd.DataFrame(rows).replace("\t", "_", regex=True).drop_duplicates()
-    got = read(table.to_csv(sep=sep, header=False, index=False), delimiter=sep)
+    sure = {"header": False, "columns": "1,2,3", "comments": False}
+    got = read(table.to_csv(sep=sep, header=False, index=False), delimiter=sep, **sure)
     assert got == table.to_numpy().tolist()

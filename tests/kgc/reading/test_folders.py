@@ -57,6 +57,11 @@ def test_options_reach_each_file_and_false_facts_are_left_out(tmp_path):
     assert named(kgc.read_graph(write(tmp_path, contents), columns="1,2,3")) == SPLITS
 
 
+def test_a_relation_has_one_spelling_in_all_the_splits(tmp_path):
+    contents = files("train.txt", "dev.txt") | {"test.txt": "c\tFAR\tNew York\n"}
+    assert named(kgc.read_graph(write(tmp_path, contents))) == SPLITS
+
+
 def test_a_split_with_no_file_is_drawn(tmp_path, graph):
     graph.triples("train").to_csv(tmp_path / "train.csv")
     graph.triples("test").to_csv(tmp_path / "test.csv")

@@ -7,7 +7,6 @@ import json
 import lzma
 import os
 import zipfile
-from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -16,11 +15,11 @@ import pytest
 from pyarrow import parquet
 
 from ntn_core import kgc
-from ntn_core.kgc.reading import COLUMNS, frames, read_questions, text
+from ntn_core.common import text
+from ntn_core.common.tables import records
+from ntn_core.kgc.reading import COLUMNS, read_questions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-SAMPLES = Path(__file__).parents[1] / "fixtures/user_files"
-EXPECTED = json.loads((SAMPLES / "expected.json").read_text("utf-8"))
 TWO = [["a", "r", "b"], ["c", "q", "d"]]
 FRAME = pd.DataFrame(TWO, columns=COLUMNS)
 
@@ -36,18 +35,6 @@ def read(tmp_path):
         return triples.to_numpy().tolist()
 
     return read
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_samples_give_their_triples_or_their_message(name):
-    expected = EXPECTED[name]
-    try:
-        triples = kgc.read_triples(SAMPLES / name, **expected.get("options", {}))
-    except kgc.TripleFileError as error:
-        assert expected["message"] in error.cause
-    else:
-        if triples.to_numpy().tolist() != expected.get("triples"):
-            assert expected["message"] in " ".join(triples.attrs["notes"])
 
 
 @pytest.mark.parametrize(
@@ -78,6 +65,19 @@ def test_samples_give_their_triples_or_their_message(name):
         FRAME.set_index("head").to_parquet(),
         FRAME.set_axis([7, 3]).astype("category").to_parquet(),
         "# note\n@prefix : <> .\n:a :r :b .\n:c :q :d .\n",
+        '// note\n```json\n{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": "q", "o": "d"}\n```',
+        "from_uid,to_uid,relation,remark\na,b,r,x\nc,d,q,z\n",
+        " head | relation | tail\n------+----------+-----\n a | r | b\n c | q | d\n",
+        "+---+---+---+\n| a | r | b |\n+---+---+---+\n| c | q | d |\n+---+---+---+\n",
+        "```\nhead|relation|tail\n:--|:-:|--:\na|r|b\nc|q|d\n```\n",
+        "Sujet;Prédicat;Objet\na;r;b\nc;q;d\n",
+        str([tuple(row) for row in TWO]),
+        str(TWO),
+        "[('a', 'r', 'b'),\n ('c', 'q', 'd')]\n",
+        '("a", "r", "b")\n("c", "q", "d")\n',
+        "'a','r','b'\n'c','q','d'\n",
+        "(a, r, b)\n(c, q, d)\n",
+        "\n".join(map(str, FRAME.to_dict("records"))),
         "<a> <r> <b> ;\n.\n<c> <q> <d> .\n",
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -93,14 +93,10 @@ def test_shapes_that_need_no_note(read, content):
         ("subject,predicate,object,negated\na,r,b,\ne,r,f,true\nc,q,d,\n", {}, "dropped 1 row"),
         ("1 a r b\n0 e r f\n1 c q d\n", {"columns": "2,3,4"}, "column 1 marks as false"),
         ("a r b 1\n" * 300 + "e r f -1\nc q d 1\n", {"columns": "1,2,3"}, "dropped 1 row"),
-        ("a r b 0\na r b 1\n" * 150 + "c q d 2\n", {"columns": "1,2,3"}, "holds '2', was ignored"),
-        ("head,relation,tail,checked\na,r,b,yes\nc,q,d,no\n", {}, "'checked') was ignored"),
-        ("head,relation,tail,label\na,r,b,0\nc,q,d,0\n", {}, "kept 2 row(s)"),
         ("head;relation;tail;confidence\na;r;b;0,5\nc;q;d;1e-3\n", {}, "'confidence') was ignored"),
         (FRAME.assign(score=[0.5, 0.25]).to_parquet(), {}, "'score') was ignored"),
         ("head,relation,tail\nstring,string,string\na,r,b\nc,q,d\n", {}, "titles or types"),
         ("V1\tV2\tV3\n4\ta\tr\tb\n9\tc\tq\td\n", {}, "row names"),
-        ('head,relation,tail,note\na,r,b,"x\ne,r,f,y"\nc,q,d,\n', {}, "look like rows"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -112,8 +108,7 @@ def test_shapes_that_get_a_note(read, content, options, note):
 def test_false_rows_stay_where_every_row_is_asked_for():
     frame = FRAME.assign(label=[1, -1])
     assert kgc.read_triples(frame).to_numpy().tolist() == TWO[:1]
-    with pytest.warns(UserWarning, match="kept 1 row"):
-        assert kgc.read_triples(frame, keep_duplicates=True).to_numpy().tolist() == TWO
+    assert kgc.read_triples(frame, keep_duplicates=True).to_numpy().tolist() == TWO
     assert len(kgc.read_triples(frame, keep_duplicates=True, keep_false=False)) == 1
 
 
@@ -141,7 +136,7 @@ def test_compression_is_told_by_content(read):
 def test_the_encoding_is_told_by_the_first_accent_however_late(read, monkeypatch):
     monkeypatch.setattr(text, "_CHUNK", 64)
     for encoding in ("utf-8", "cp1252"):
-        assert read(("a,r,b\n" * 50 + "é,r,b\n").encode(encoding))[1][0] == "é"
+        assert read(("a,r,b\n" * 54 + "le héron,r,b\n").encode(encoding))[1][0] == "le héron"
 
 
 @pytest.mark.posix
@@ -157,14 +152,14 @@ def test_names_in_json_and_parquet_stay_text(read):
     big = "123456789012345678901234567890"
     content = f'[["007", "NA", 1.0], [{big}, "null", 1.10], [1e5, true, "2026-01-02"]]'
     assert read(content) == [
-        ["007", "NA", "1.0"],
+        ["007", "NA", "1"],
         [big, "null", "1.10"],
         ["1e5", "true", "2026-01-02"],
     ]
     file = io.BytesIO()
     columns = {"head": [2**62 + 1], "relation": [b"NA"], "tail": [1.0], "picture": [b"\xff"]}
     parquet.write_table(pyarrow.table(columns), file)
-    assert read(file.getvalue()) == [[str(2**62 + 1), "NA", "1.0"]]
+    assert read(file.getvalue()) == [[str(2**62 + 1), "NA", "1"]]
 
 
 def test_a_gap_in_parquet_leaves_whole_numbers_whole(tmp_path):
@@ -181,14 +176,13 @@ def test_one_rdf_term_has_one_name(read):
     assert tails == ['"a\\"b"', '"c"@en-gb']
 
 
-def test_turtle_names_its_anonymous_nodes_the_same_each_time(read):
+def test_turtle_names_its_anonymous_nodes_the_same_each_time_and_unlike_another_files(read):
     content = 'BASE <x:/>\n<a> <r> [ <q> """two\n\nlines""" ], _:b .\n'
-    rows = [
-        ["_:[1]", "x:/q", '"two\\n\\nlines"'],
-        ["x:/a", "x:/r", "_:[1]"],
-        ["x:/a", "x:/r", "_:b"],
-    ]
-    assert sorted(read(content)) == rows
+    (node, *said), *links = rows = sorted(read(content))
+    assert said == ["x:/q", '"two\\n\\nlines"']
+    assert sorted(tail for *_, tail in links) == sorted([node, "_:b"])
+    assert sorted(read(content.replace("\n", "\r\n"), "copy")) == rows
+    assert node not in str(read(content.replace("<a>", "<other>")))
 
 
 @pytest.mark.parametrize(
@@ -197,9 +191,14 @@ def test_turtle_names_its_anonymous_nodes_the_same_each_time(read):
         ("@prefix : <x:> .\n" + ":a :r :b .\n" * 900 + ":c no:q :d .\n", 902, "valid Turtle"),
         ("<a> <r> <b> .\n" * 300 + "<a> <r> \x00 .\n", 301, "NUL"),
         ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": \n', 3, "valid JSON"),
-        ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": "q"}\n', None, "empty tail in row 2"),
+        ('{"s": "a", "p": "r", "o": "b"}\n{"s": "c", "p": "q"}\n', None, "row 2: empty tail"),
         ('{"s": "a", "p": "r", "o": ["b", "d"]}', None, "the tail is a list"),
-        ('// note\n{"s": "a", "p": "r", "o": "b"}\n', 1, "valid JSON"),
+        ('{"s": "a", "p": "r", "o": NaN}', None, "row 1: empty tail"),
+        ('{"nodes": [{}, {}], "links": [{"source": 0, "type": "r", "target": 1}]}', None, "nodes"),
+        ("('a', 'r', 'b')\n('c', 'q', d)\n", 2, "as Python prints"),
+        ("r(a, x, b).\nq(c, y, d).\n", 1, "brackets"),
+        (FRAME.assign(tail=[1.0, 2.0**60]).to_parquet(), None, "too large to be exact"),
+        pytest.param("BASE <x:/>\n<a> <r> " + "<<( <a> <r>\n" * 9999, None, "limit", id="rdf"),
         ('[{"source": "a", "target": "b"}]', None, "cannot tell"),
         ('{"a": {"r": "b"}, "c": {"r": "d"}, "e": {"r": "f"}}', None, "not one table"),
         (json.dumps({"train": TWO, "test": TWO}), None, "not one table"),
@@ -220,10 +219,30 @@ def test_refusals(read, content, line, cause):
 def test_json_and_parquet_have_limits_of_their_own(read, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE", 20)
     assert read(json.dumps(TWO)) == TWO
-    monkeypatch.setattr(frames, "MAX_JSON", 20)
+    monkeypatch.setattr(records, "MAX_JSON", 20)
     monkeypatch.setattr(text, "MAX_LINES", 1)
     for content in (json.dumps(TWO), '["a", "r", "b"]\n["c", "q", "d"]', FRAME.to_parquet()):
         with pytest.raises(kgc.TripleFileError, match="limit"):
+            read(content)
+
+
+def test_an_unused_parquet_column_is_not_unpacked(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_UNPACKED", 10_000)
+    assert (
+        read(FRAME.assign(page=["x" * 10**6, "y"], words=[["z"] * 10**5, []]).to_parquet()) == TWO
+    )
+    with pytest.raises(kgc.TripleFileError, match="limit"):
+        read(FRAME.assign(tail=["x" * 10**6, "y"]).to_parquet())
+
+
+def test_json_objects_may_each_bring_a_key_up_to_the_limit(read):
+    def lines(count):
+        rows = ({"s": f"n{i}", "p": "r", "o": "b", f"key{i}": "x"} for i in range(count))
+        return "\n".join(map(json.dumps, rows))
+
+    assert len(read(lines(300))) == 300
+    for content in (lines(10_000), "a," * 10_001):
+        with pytest.raises(kgc.TripleFileError, match="limit of 10,000 columns"):
             read(content)
 
 
@@ -248,8 +267,8 @@ def test_excel_formulas_give_their_stored_values(read):
     assert read(workbook(rows, edits)) == TWO
     with pytest.raises(kgc.TripleFileError, match="line 3: the tail is a formula"):
         read(workbook(rows))
-    read(workbook(rows[:3], [("<v />", "<v>0</v>")]))
-    assert "a formula gives 0" in read.notes
+    with pytest.raises(kgc.TripleFileError, match="a formula that gives 0"):
+        read(workbook(rows[:3], [("<v />", "<v>0</v>")]))
 
 
 def test_excel_line_ends_are_no_part_of_a_name(read):

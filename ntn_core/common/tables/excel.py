@@ -1,0 +1,86 @@
+"""From an .xlsx workbook to rows of cells, as text."""
+
+import io
+import re
+import zipfile
+import zlib
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ntn_core.checks import one_of
+from ntn_core.common.tables.table import SAMPLE, UNUSABLE, Rows, as_text
+from ntn_core.common.text import FileError, check_size, option
+
+_STRICT = re.compile(rb"purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument)/")
+_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")  # How Excel stores a carriage return and the like.
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError, AttributeError
+_UNSAVED = UNUSABLE + "a formula with no stored value. Open the workbook in Excel, and save it"
+
+
+def rows(path: Path, sheet: str | None, least: int) -> Rows:
+    """Of the named sheet, or else of the only one with at `least` so many cells in a row."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise FileError("reading Excel needs openpyxl: pip install openpyxl") from None
+    try:
+        load = partial(openpyxl.load_workbook, _workbook(path), read_only=True)
+        values, formulas = load(data_only=True), load(data_only=False)
+        sheets = {page.title: (formulas[page.title], page) for page in values.worksheets}
+        if sheet is None:
+            tops = {name: islice(_cells(*pages), SAMPLE) for name, pages in sheets.items()}
+            filled = [x for x in tops if any(sum(map(bool, row)) >= least for _, row in tops[x])]
+            if len(filled) > 1:
+                advice = option("sheet", filled[0])
+                raise FileError(f"the sheets {filled} all hold tables. Pass {advice}")
+            sheet = [*filled, *sheets, ""][0]
+        yield from _cells(*sheets[one_of("sheet", sheet, sheets)])
+    except _DAMAGE as error:
+        raise FileError(f"the workbook is cut short or damaged ({error})") from None
+
+
+def _workbook(path: Path) -> io.BytesIO:
+    """Strict Open XML differs in its namespaces, which openpyxl does not know."""
+    with zipfile.ZipFile(path) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()))
+        if "xl/workbook.xml" not in archive.namelist():
+            raise FileError("this zip is no .xlsx workbook. Unpack it, or save as CSV")
+        if not _STRICT.search(archive.read("xl/workbook.xml")):
+            return io.BytesIO(path.read_bytes())
+        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as copy:
+            for name in archive.namelist():
+                usual = _STRICT.sub(rb"schemas.openxmlformats.org/\1/2006/", archive.read(name))
+                copy.writestr(name, usual)
+    return file
+
+
+def _cells(formulas: Any, values: Any) -> Rows:
+    """From two views of a sheet. That of stored values is parsed only up to the last formula."""
+    for page in (formulas, values):
+        page.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
+    stored = enumerate(values.iter_rows(), 1)
+    for number, row in enumerate(formulas.iter_rows(), 1):
+        results = row
+        if any(cell.data_type == "f" for cell in row):
+            results = next(cells for at, cells in stored if at == number)
+        pairs = zip(results, row, strict=True)
+        if any(cells := [_text(cell, raw.data_type == "f") for cell, raw in pairs]):
+            yield number, cells
+
+
+def _text(cell: Any, formula: bool) -> str:
+    value = cell.value
+    if formula and value is None and cell.data_type != "str":
+        return _UNSAVED
+    if cell.data_type == "e":
+        return f"{UNUSABLE}the Excel error {value}"
+    if isinstance(value, bool):
+        return str(value).upper()
+    if formula and value == 0:  # Programs other than Excel store this in place of the value.
+        return UNUSABLE + "a formula that gives 0, as for an empty cell. Paste it as a value"
+    if isinstance(value, int | float) and re.fullmatch("0+", cell.number_format or ""):
+        return as_text(value).zfill(len(cell.number_format))  # 7 shown as 007.
+    plain = _CONTROL.sub(lambda code: chr(int(code[1], 16)), as_text(value))
+    return re.sub("\r\n?", "\n", plain).strip()

@@ -1,0 +1,51 @@
+"""From a Parquet file to a table, which unpacks only the columns that are asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ntn_core.common.tables.table import Column, Table, as_text
+from ntn_core.common.text import FileError, check_size
+
+
+def read(path: Path) -> Table:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError:
+        raise FileError("reading Parquet needs pyarrow: pip install pyarrow") from None
+
+    @contextmanager
+    def reading() -> Iterator[None]:
+        try:
+            yield
+        except (pyarrow.ArrowException, OSError) as error:
+            raise FileError(f"the Parquet file is cut short or damaged ({error})") from None
+
+    with reading():
+        about, schema = parquet.read_metadata(path), parquet.read_schema(path)
+    titles = [name for name in schema.names if not name.startswith("__index_level_")]
+    sizes, spelt_out = dict.fromkeys(titles, 0), set()
+    for group in map(about.row_group, range(about.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            name = chunk.path_in_schema
+            sizes[name] = sizes.get(name, 0) + chunk.total_uncompressed_size
+            if not chunk.has_dictionary_page:
+                spelt_out.add(name)
+    check_size(0, about.num_rows)
+
+    def column(index: int) -> Column:
+        if pyarrow.types.is_nested(schema.field(name := titles[index]).type):
+            return Column(np.zeros(about.num_rows, np.intc), [as_text([])])
+        check_size(sizes[name])
+        with reading():  # A repeated text stays one text, however long it is.
+            file = parquet.ParquetFile(path, read_dictionary=list({name} - spelt_out))
+            values = file.read([name])[name].combine_chunks().dictionary_encode()
+        names = [*values.dictionary.to_pylist(), None]
+        codes = values.indices.cast("int32").fill_null(len(names) - 1).to_numpy()
+        return Column(codes, names)[:].map(as_text)
+
+    bulky = {i for i, name in enumerate(titles) if sizes[name] > 100 * (about.num_rows + 10)}
+    return Table(titles, range(1, about.num_rows + 1), column, bulky)

@@ -1,0 +1,117 @@
+"""From JSON, or from rows as Python prints them, to a table with every name as it was written."""
+
+import ast
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ntn_core.common.tables.table import UNUSABLE, Column, Table, as_text, from_rows
+from ntn_core.common.text import FileError, Lines
+
+MAX_JSON = 256 * 2**20  # Characters. JSON is parsed whole, and is often a single line.
+
+_CONTENT = re.compile(r"\S")
+_NO_TABLE = "this JSON is not one table. Save it as a list with one object for each row"
+
+
+def from_json(lines: Lines, skipped: int) -> Any:
+    parts, size = ["\n" * skipped], 0
+    for _, line in lines:
+        parts.append("\n" if line.lstrip().startswith(("//", "```")) else line + "\n")
+        if (size := size + len(line) + 1) > MAX_JSON:
+            raise FileError(f"it is longer than the limit for JSON, {MAX_JSON:,} characters")
+    # Numbers keep their digits, which a float would round; but 2.0 is 2.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=lambda x: re.sub(r"\.0+$", "", x))
+    document, values, end = "".join(parts), [], 0
+    try:
+        while start := _CONTENT.search(document, end):
+            value, end = decoder.raw_decode(document, start.start())
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise FileError(f"this is not valid JSON: {error.msg}", error.lineno) from None
+    except RecursionError:
+        raise FileError("the JSON is nested too deeply") from None
+    return values[0] if len(values) == 1 else values
+
+
+def from_python(lines: Lines) -> list[Any]:
+    """Tuples, lists or dicts, with one or more on a line."""
+    rows: list[Any] = []
+    for number, line in lines:
+        if (bare := line.strip().strip("[], ")) and not bare.startswith(("#", "```")):
+            try:
+                values = ast.literal_eval(f"[[{bare}]]")
+            except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+                raise FileError("this is not a row as Python prints one", number) from None
+            rows += values[0] if isinstance(values[0][0], tuple | dict) else values
+    return rows
+
+
+def table(value: Any, is_header: Callable[[list[str]], bool]) -> Table:
+    """Rows, bare or under one key; nodes and links; and the layouts of `DataFrame.to_json`."""
+    inner = list(value.values()) if isinstance(value, dict) else value
+    kinds = {list if isinstance(x, tuple) else type(x) for x in inner}
+    if not isinstance(value, dict):
+        if kinds == {dict}:
+            return _from_objects(value)
+        if kinds == {list} or not kinds & {list, dict}:
+            return from_rows(map(_text, row) for row in (value if kinds <= {list} else [value]))
+        raise FileError(_NO_TABLE)
+    if not kinds & {list, dict} or (str in kinds and is_header(list(value))):
+        return _from_objects([value])
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        titles, rows = value["columns"], value["data"]
+        return _from_objects([dict(zip(titles, row, strict=True)) for row in rows])
+    if kinds == {dict} and all(key.isdecimal() for key in inner[0]):
+        return _from_objects([{name: x.get(key) for name, x in value.items()} for key in inner[0]])
+    if kinds == {dict} and all(key.isdecimal() for key in value):
+        return _from_objects(inner)
+    if kinds == {list} and is_header(list(value)) and len(set(map(len, inner))) == 1:
+        return _from_objects([dict(zip(value, x, strict=True)) for x in zip(*inner, strict=True)])
+    lists = [x for key, x in value.items() if isinstance(x, list) and key != "nodes"]
+    if len(lists) != 1 or "@context" in value:
+        raise FileError(f"{_NO_TABLE}, or JSON-LD as Turtle")
+    return table(_linked(lists[0], value.get("nodes")), is_header)
+
+
+def _text(cell: Any) -> str:
+    return json.dumps(cell) if isinstance(cell, bool) else as_text(cell)
+
+
+def _linked(links: list[Any], nodes: Any) -> list[Any]:
+    """Where nodes have no id, as in D3's layout, a link gives their places in the list."""
+    if not isinstance(nodes, list) or not all(isinstance(x, dict) for x in nodes + links):
+        return links
+    ends = [(link, end) for link in links for end in ("source", "target") if end in link]
+    ids = {as_text(node["id"]) for node in nodes if "id" in node}
+    given = {as_text(link[end]) for link, end in ends}
+    names = [as_text(node.get("id", node.get("name", node.get("label")))) for node in nodes]
+    if not nodes or given & ids or given <= set(names) or not any(map(str.isdecimal, given)):
+        return links
+    if len(set(names) - {""}) < len(names):
+        raise FileError("the links count into the nodes, but not each has a name or id of its own")
+    by_place = {str(place): name for place, name in enumerate(names)}
+    for link, end in ends:
+        link[end] = by_place.get(as_text(link[end]), f"{UNUSABLE}not among the nodes")
+    return links
+
+
+def _from_objects(objects: list[dict]) -> Table:
+    """Only the cells that are there are held, since each object may bring keys of its own."""
+    filled: dict[Any, dict[int, Any]] = defaultdict(dict)
+    for row, cells in enumerate(objects):
+        for key, cell in cells.items():
+            filled[key][row] = cell
+    columns = list(filled.values())
+
+    def column(index: int) -> Column:
+        given = Column.of(["", *map(_text, columns[index].values())])
+        codes = np.zeros(len(objects), np.intc)
+        codes[list(columns[index])] = given.codes[1:]
+        return Column(codes, given.names)[:]
+
+    return Table([str(key).strip() for key in filled], range(1, len(objects) + 1), column)

@@ -1,0 +1,59 @@
+"""Names that are spelt in several ways, or that carry what is no part of them."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from ntn_core.common.tables.table import Column
+
+_POINTED = re.compile(r"-?\d+\.0")
+
+
+def tidied(facts: list[Column], notes: list[str]) -> list[Column]:
+    """A file's names, with each accent joined to its letter, however the system stored it."""
+    heads, *middle, tails = (column.map(partial(normalize, "NFC")) for column in facts)
+    opened, closed = re.compile(r"[(\[] ?([^()[\]]+)"), re.compile(r"([^()[\]]+?) ?[)\]][,.]?")
+    if all(map(opened.fullmatch, heads.names)) and all(map(closed.fullmatch, tails.names)):
+        heads, tails = heads.map(partial(opened.sub, r"\1")), tails.map(partial(closed.sub, r"\1"))
+    ends = [heads, tails]
+    for i, (column, other) in enumerate([(heads, tails), (tails, heads)]):
+        if all(map(_POINTED.fullmatch, column.names)) and all(map(str.isdecimal, other.names)):
+            whole = column.map(lambda name: name.removesuffix(".0"))
+            if set(whole.names) & set(other.names):  # As pandas saves ids that once had a gap.
+                notes.append(f"ids such as {column.names[0]} were read as whole numbers")
+                ends[i] = whole
+    return [ends[0], *middle, ends[1]]
+
+
+def _folded(name: str) -> str:
+    return normalize("NFKC", name).casefold().removesuffix(".")
+
+
+def spellings(counts: Mapping[str, int] | Any) -> dict[str, str]:
+    """From each rarer spelling of a relation to its commonest. An address has only one."""
+    ranked = sorted((count, name) for name, count in counts.items() if "://" not in name)
+    usual = {_folded(name): name for _, name in ranked}
+    return {name: usual[_folded(name)] for _, name in ranked if usual[_folded(name)] != name}
+
+
+def one_spelling(relations: Column, notes: list[str]) -> Column:
+    usual = spellings(dict(zip(relations.names, np.bincount(relations.codes), strict=True)))
+    if usual:
+        examples = ", ".join(f"{a!r} as {b!r}" for a, b in list(usual.items())[:3])
+        notes.append(f"read {len(usual):,} other spelling(s) of a relation as one: {examples}")
+    return relations.map(lambda name: usual.get(name, name))
+
+
+def lookalikes(entities: list[str]) -> list[str]:
+    """Turkey and turkey are two things, and so may be two names that differ in a no-break space."""
+    seen: dict[str, str] = {}
+    pairs = [(seen.setdefault(_folded(name), name), name) for name in dict.fromkeys(entities)]
+    if not (twins := [f"{a!r} and {b!r}" for a, b in pairs if a != b]):
+        return []
+    return [
+        f"{len(twins):,} pair(s) of entities look alike, and stay apart: {'; '.join(twins[:5])}"
+    ]

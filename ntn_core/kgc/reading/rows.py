@@ -1,0 +1,110 @@
+"""Holds every row of a table to its layout, and passes over those that are no data."""
+
+import re
+
+import numpy as np
+
+from ntn_core.common.tables.table import UNUSABLE, Column, Grid, Table
+from ntn_core.common.text import option
+from ntn_core.kgc.graph import COLUMNS
+from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
+
+BLANKS = ("", "?")
+_SIGNED = re.compile(r"#|(?:%+|//)(?: |$)")
+_REMARK = re.compile(r"##|(?:#|%+|//) ")
+
+
+def of_facts(
+    table: Table,
+    found: Layout,
+    comments: bool | None,
+    questions: bool,
+    sheet: bool,
+    notes: list[str],
+) -> tuple[np.ndarray, list[Column]]:
+    """The rows of data, and their columns. The rows of a `sheet` end at their last filled cell."""
+    cells = [table.column(index) for index in found.columns]
+    blanks = np.array([x.where(BLANKS.__contains__ if questions else "".__eq__) for x in cells])
+    flawed = blanks.sum(0) != int(questions)
+    for column in cells:
+        flawed |= column.where(lambda name: name.startswith(UNUSABLE))
+    data = np.arange(len(flawed)) >= found.first
+    misfit, skipped = np.zeros_like(data), np.zeros_like(data)
+    if isinstance(table, Grid):
+        misfit = _misfits(table, found, sheet)
+        if found.header:
+            titles = [found.header[index] for index in found.columns]
+            skipped = np.all([x.where(t.__eq__) for x, t in zip(cells, titles, strict=True)], 0)
+        if table.lined:
+            skipped |= _comments(table, cells, data & ~skipped, flawed | misfit, comments)
+    if (skipped := skipped & data).any():
+        line = table.places[skipped.argmax()]
+        notes.append(f"skipped {skipped.sum():,} comment(s) or header(s), first on line {line}")
+    if not len(rows := np.flatnonzero(data & ~skipped)):
+        raise table.error("no triples", -1)
+    for row in rows[(flawed | misfit)[rows]][:1]:
+        cause = _flaw([x.names[x.codes[row]] for x in cells], questions)
+        if isinstance(table, Grid) and misfit[row]:
+            cause = _misfit(table.sizes[row], found)
+        if not questions and blanks[-1, rows].all() and not blanks[1, rows].all():
+            cause += f"; or {EDGE_LIST}"
+        elif isinstance(table, Grid) and table.lined and row == rows[0] and not found.header:
+            cause += f". If it is a title, pass {option('skip_rows', table.places[row])}"
+            if table.sizes[row] == 1:
+                cause += f"; if another character parts the fields, e.g. {option('delimiter', ':')}"
+        raise table.error(cause, row)
+    return rows, [column[rows] for column in cells]
+
+
+def _misfits(table: Grid, found: Layout, sheet: bool) -> np.ndarray:
+    if found.chosen:
+        return (table.sizes <= max(found.columns)) & (not sheet)
+    misfit = (table.sizes < found.width) & (not sheet)
+    for row in np.flatnonzero((table.sizes > found.width) | bool(found.margin)):
+        cells = table.row(row)
+        misfit[row] |= any(cells[: found.margin]) or any(cells[found.width :])
+    return misfit
+
+
+def _comments(
+    table: Grid, cells: list[Column], data: np.ndarray, unfit: np.ndarray, comments: bool | None
+) -> np.ndarray:
+    """#tag may be a name. It is one if it is also a tail, or if most rows start like that."""
+    first = table.column(0)
+    signed = first.where(_SIGNED.match) & data
+    if comments or not signed.any():
+        return signed
+    on_top = np.logical_and.accumulate(signed | ~data)
+    alone = first.where({"#", "%", "//"}.__contains__)  # As spaces part "# a remark".
+    remarks = first.where(_REMARK.match) | (alone & (unfit | on_top))
+    fit = data & ~unfit & ~remarks
+    if comments is False:
+        return signed & remarks & unfit
+    if 2 * (signed & fit).sum() > fit.sum():
+        return signed & remarks
+    named, starts = set(cells[-1][fit].names), set(first[data & ~signed].names)
+    signed &= ~first.where(named.__contains__)
+    unclear = signed & fit & ~first.where(lambda cell: cell[1:] in starts)
+    for row in np.flatnonzero(unclear)[:1]:
+        advice = f"Pass {option('comments', True)} or {option('comments', False)}"
+        raise table.error(f"{table.row(row)[0]!r} could start a comment or a fact. {advice}", row)
+    return signed
+
+
+def _flaw(cells: list[str], questions: bool) -> str:
+    for role, cell in zip(COLUMNS[:: 4 - len(cells)], cells, strict=True):
+        if cell.startswith(UNUSABLE):
+            return f"the {role} is {cell[1:]}"
+        if not (cell or questions):
+            return f"empty {role}"
+    return "a question needs exactly one blank: an empty cell or ?"
+
+
+def _misfit(size: int, found: Layout) -> str:
+    counted = f"{size} field{'s' if size != 1 else ''}, expected {found.width}"
+    named = option("columns", ",".join(str(column + 1) for column in found.columns))
+    if size > found.width:
+        return f"{counted}. Quote a name that holds the delimiter; to ignore the rest, pass {named}"
+    if size > max(found.columns):
+        return f"{counted}, or text beside the table. Mend the row; if it is right, pass {named}"
+    return f"{counted}. Mend the row"

@@ -1,0 +1,32 @@
+"""Files as people saved them, with the right reading of each in an expected.json."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from ntn_core import kgc
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+CASES = {
+    f"{folder}/{name}": case
+    for folder in ("graph_files", "user_files")
+    for name, case in json.loads((FIXTURES / folder / "expected.json").read_text("utf-8")).items()
+}
+# These allow a reading or a refusal, and are in doubt. Any other that has a reading must give it.
+REFUSED = ("one_unknown.csv", "class_column.csv", "nan_tail.parquet", "padded_streams.tsv.xz")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_a_sample_gives_its_triples_or_its_refusal(name):
+    case = CASES[name]
+    if name.endswith("weights.csv"):
+        assert "'weight') was ignored" in kgc.read_triples(FIXTURES / name).attrs["notes"][0]
+    elif "triples" in case and not name.endswith(REFUSED):
+        triples = kgc.read_triples(FIXTURES / name, **case.get("options", {}))
+        assert sorted(triples.to_numpy().tolist()) == sorted(case["triples"])
+    else:
+        with pytest.raises(kgc.TripleFileError) as caught:
+            kgc.read_triples(FIXTURES / name)
+        assert case.get("error", case.get("message")) in caught.value.cause
