@@ -1,6 +1,7 @@
 """One layer composes every pair of children, and one softmax labels every node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,12 +19,12 @@ from ntn_core.common.model import BaseModel
 from ntn_core.common.storage import File, Format, describe, options_in
 from ntn_core.layers import LAYERS, PairLayer
 from ntn_core.trees.batches import NOTHING, UNKNOWN, UNLABELLED, Batch
-from ntn_core.trees.reading import Tree, parse
+from ntn_core.trees.reading import Tree, TreeError, parse, parse_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Trees: TypeAlias = Iterable[Tree] | Tree | str  # Text is parsed.
+Trees: TypeAlias = Iterable[Tree] | Iterable[str] | Tree | str  # Text is parsed.
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,12 @@ class Settings:
             raise ValueError(f"dropout must be below 1, not {self.dropout}")
 
 
-def as_trees(trees: Trees) -> list[Tree]:
-    if isinstance(trees, str):
-        return parse(trees)
-    listed = list(trees) if isinstance(trees, Iterable) else [trees]
+def as_trees(trees: Trees, read: Callable[[Any], list[Tree]] = parse) -> list[Tree]:
+    listed: Any = trees
+    if not isinstance(trees, str):
+        listed = list(trees) if isinstance(trees, Iterable) else [trees]
+    if isinstance(trees, str) or any(isinstance(tree, str) for tree in listed):
+        listed = read(listed)
     if not listed or not all(isinstance(tree, Tree) for tree in listed):
         raise ValueError("expected one or more trees, as from read_trees or parse")
     return listed
@@ -97,14 +100,33 @@ class Model(BaseModel):
         with torch.no_grad():  # A node starts as about the mean of its children.
             self.compose.V.add_(torch.eye(width).repeat(1, 2) / 2)
 
+    def _number(self, word: str) -> int:
+        return self._numbers.get(word.lower() if self.settings.lowercase else word, UNKNOWN)
+
+    def _trees(self, trees: Trees) -> list[Tree]:
+        return as_trees(trees, lambda text: parse_for(text, self.labels, self._numbers))
+
+    def _asked(self, trees: Trees) -> list[Tree]:
+        """The trees of a question, none of whose words goes unheard without a word."""
+        listed = self._trees(trees)
+        strange = {node.label for tree in listed for node in tree.nodes} - {*self.labels}
+        if lost := sorted(x for x in strange if x and x.islower() and x in self._numbers):
+            cause = f"{lost[0]!r} stands as a label, but the model knows it as a word"
+            raise TreeError(f'{cause}. Give it the text itself, or parse with labels="none"')
+        if unseen := self.unseen(listed):
+            some = ", ".join(map(repr, unseen[:10])) + (", ..." if unseen[10:] else "")
+            warnings.warn(f"the model has never seen {len(unseen):,} word(s): {some}", stacklevel=3)
+        return listed
+
+    def unseen(self, trees: Trees) -> list[str]:
+        """The words of the trees that training lacked. They all share one vector."""
+        words = dict.fromkeys(word for tree in self._trees(trees) for word in tree.words)
+        return [word for word in words if self._number(word) == UNKNOWN]
+
     def encode(self, trees: Trees) -> list[Batch]:
         """Each tree as arrays. `Batch.joined` makes one batch of several."""
-
-        def number_of(word: str) -> int:
-            return self._numbers.get(word.lower() if self.settings.lowercase else word, UNKNOWN)
-
         labels = {label: i for i, label in enumerate(self.labels)}
-        return [Batch.of(tree, number_of, labels) for tree in as_trees(trees)]
+        return [Batch.of(tree, self._number, labels) for tree in self._trees(trees)]
 
     def forward(self, batch: Batch, drop: float = 0.0) -> Tensor:
         """The logits of each node of the batch's trees, (nodes, labels), with dropout `drop`."""
@@ -150,8 +172,12 @@ class Model(BaseModel):
         return {name: scores[name] for name in ("nodes", "roots")}
 
     def predict(self, trees: Trees) -> pd.DataFrame:
-        """One row per tree: the likeliest `label` of its root, and that label's `probability`."""
-        encoded = self.encode(trees)
+        """One row per tree: the likeliest `label` of its root, and that label's `probability`.
+
+        In text, only one of the model's `labels` is taken for a label. A warning names the words
+        that are `unseen`.
+        """
+        encoded = self.encode(self._asked(trees))
         roots = self.probabilities(encoded)[Batch.joined(encoded).roots]
         labels = [self.labels[i] for i in roots.argmax(1)]
         return pd.DataFrame({"label": labels, "probability": roots.max(1)})
@@ -160,7 +186,7 @@ class Model(BaseModel):
         """One tree, with each node coloured by the label that the model gives it."""
         from ntn_core.trees.drawing import picture
 
-        if len(trees := as_trees(tree)) > 1:
+        if len(trees := self._asked(tree)) > 1:
             raise ValueError(f"plot takes one tree, not {len(trees)}")
         return picture(trees[0], self.probabilities(self.encode(trees)).argmax(1), self.labels)
 

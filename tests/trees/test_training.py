@@ -70,10 +70,21 @@ def test_it_stops_when_validation_stalls_and_keeps_the_better_epoch():
 
 def test_negation_and_an_unseen_word(opinions):
     asked = trees.parse("((the curry) (was tasty)) ((the curry) (was (not tasty)))", "none")
-    assert opinions.predict(asked).label.tolist() == ["good", "bad"]
+    with pytest.warns(UserWarning, match="never seen 1 word.*'curry'"):
+        assert opinions.predict(asked).label.tolist() == ["good", "bad"]
+    assert opinions.unseen(["(The curry)", "(not Spicy)"]) == ["curry", "Spicy"]
     assert opinions.evaluate("(superb (bad cold) (neutral tea))")["roots"] == 0
     with pytest.raises(ValueError, match="tree 1 has no label"):
         opinions.evaluate(asked)
+
+
+def test_no_word_of_a_question_is_taken_for_a_label(opinions):
+    texts = ["(not warm)", "(not (very warm))", "((the tea) (was warm))"]
+    answers = opinions.predict(trees.parse(texts, "none"))
+    assert opinions.predict(texts).equals(answers)
+    assert opinions.predict(texts[0]).label[0] == "bad"
+    with pytest.raises(trees.TreeError, match="'not' stands as a label"):
+        opinions.predict(trees.parse(texts[0]))
 
 
 def test_a_tree_at_the_limit_of_depth_works(opinions):

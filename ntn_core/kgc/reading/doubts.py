@@ -85,7 +85,8 @@ def _in_order(
             notes.append(f"the relation was read from column {found.columns[order[1]] + 1}")
             return [facts[i] for i in order]
         mingles = len(middles & end) / len(middles | end) > len(few & end) / len(few | end)
-        varied = order[1] == 2 and len(middles) >= max(4, 2 * len(few)) and not middles & few
+        varied = order[1] == 2 and len(middles) >= max(4, 2 * len(few))
+        varied &= weights or not few & end
         odd = many and len(few) < len(middles) and (mingles or varied)
         if weights and order[1] == 2:
             fractions = not all(map(str.isdecimal, few))

@@ -123,6 +123,11 @@ def test_the_relation_is_found_under_unknown_titles(read, order):
     )
 
 
+def test_a_graph_may_have_more_relations_than_entities(read_text):
+    facts = [[f"land{i % 3}", f"tie{i // 2}", f"land{(i + 1) % 3}"] for i in range(30)]
+    assert read_text(lines(facts)) == facts
+
+
 def test_an_edge_list_takes_its_relation(read):
     edges = TABLE[::2].drop(columns="relation").set_axis(["source", "target"], axis=1)
     for table in (edges, edges.assign(weight=0.5)):
