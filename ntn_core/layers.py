@@ -62,7 +62,7 @@ class PairLayer(nn.Module):
             shapes["V"] = (self.k, 2 * self.width)
         if bias:
             shapes["b"] = (self.k,)
-        self._names = tuple(shapes)
+        self.weight_names = tuple(shapes)
         leading = () if self.groups is None else (self.groups,)
         for name, shape in shapes.items():
             weight = torch.empty((*leading, *shape), device=device, dtype=dtype)
@@ -107,7 +107,7 @@ class PairLayer(nn.Module):
 
     def reset_parameters(self) -> None:
         """Draw every weight uniformly from ±0.05, as the authors did."""
-        for name in self._names:
+        for name in self.weight_names:
             nn.init.uniform_(getattr(self, name), -0.05, 0.05)
 
     def forward(self, x1: Tensor, x2: Tensor, group: Group = None) -> Tensor:
@@ -180,7 +180,7 @@ class PairLayer(nn.Module):
         self, function: Callable[..., tuple[Tensor, ...]], group: Group, *inputs: Tensor
     ) -> tuple[Tensor, ...]:
         """Call `function(weights, *inputs)` with the weights of each row's group."""
-        weights = {name: getattr(self, name) for name in self._names}
+        weights = {name: getattr(self, name) for name in self.weight_names}
         if (group is None) != (self.groups is None):
             raise ValueError("pass group= if, and only if, the layer was built with groups=")
         if group is None:

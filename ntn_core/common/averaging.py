@@ -18,5 +18,5 @@ class RunningAverage:
     def add(self, weights: Mapping[str, Tensor]) -> None:
         self.snapshots += 1
         share = _RECENCY / (self.snapshots - 1 + _RECENCY)
-        for name, mean in self.model.named_parameters():
-            mean.view(weights[name].shape).lerp_(weights[name], share)
+        for name, latest in weights.items():
+            self.model.get_parameter(name).view(latest.shape).lerp_(latest, share)

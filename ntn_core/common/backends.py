@@ -2,47 +2,65 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
 
 import torch
 
 from ntn_core.checks import one_of
-from ntn_core.common.choices import ModelChoice
-from ntn_core.layers import LAYERS, PairLayer
+from ntn_core.common import own_layers
+from ntn_core.common.choices import layer_factory
+from ntn_core.compiled.links import linear_map
+from ntn_core.layers import PairLayer
 
 _SEEDING = threading.RLock()  # A Dask worker may run several trainings as threads.
 
 
-def choose_backend(
-    backend: str,
-    layer: ModelChoice,
-    device: str | torch.device,
-    build: Callable[[], PairLayer] | None = None,
-) -> str:
+def choose_backend(backend: str, device: str | torch.device, own: Sequence[PairLayer] = ()) -> str:
     """Settle "auto": compiled code on the CPU, else torch.
 
-    For a layer of your own, `build` makes one at its real size, to see whether it can be compiled.
+    `own` are the layers of a user's that the dense kernel would have to stand in for.
     """
     one_of("backend", backend, ("auto", "numba", "torch"))
     possible = usable_device(device).type == "cpu" and torch.get_default_dtype() == torch.float32
     if backend == "numba" and not possible:
         raise ValueError("backend='numba' works in float32 on the CPU")
+    for layer in own:
+        own_layers.check_runs(layer)
     if backend == "torch" or not possible:
         return "torch"
-    if isinstance(layer, str) or layer in LAYERS.values() or build is None:
-        return "numba"
-    from ntn_core.compiled.own import obstacle
+    for layer in own:
+        if reason := own_layers.obstacle(layer):
+            name = type(layer).__name__
+            if backend == "numba":
+                raise ValueError(f"backend='numba' cannot train {name}: {reason}")
+            message = f"{name} trains on the torch path, which is slower: {reason}"
+            warnings.warn(message, stacklevel=1)
+            return "torch"
+    return "numba"
 
+
+def workload(settings: Any) -> tuple[int, str]:
+    """For an estimate of time: the weights that a slice of a user's layer takes, and who works.
+
+    That is the "kernel", "torch", or "both" if torch computes the slices at each step.
+    """
+    return _workload(settings.model, settings.m, settings.dimension, settings.k)
+
+
+@cache
+def _workload(model: type[PairLayer], m: int | None, n: int, k: int) -> tuple[int, str]:
     with seeded(0):
-        reason = obstacle(build())
-    if reason is None:
-        return "numba"
-    if backend == "numba":
-        raise ValueError(f"backend='numba' cannot train {layer.__name__}: {reason}")
-    message = f"{layer.__name__} trains on the torch path, which is slower: {reason}"
-    warnings.warn(message, stacklevel=4)
-    return "torch"
+        layer = layer_factory(model, m)(n, k)
+    own_layers.check_runs(layer)
+    weights = sum(p.numel() for p in layer.parameters()) // k
+    if own_layers.obstacle(layer):
+        return weights, "torch"
+    if own_layers.twin(layer) is not None:
+        return weights, "kernel"
+    return weights + layer.width**2, "both" if linear_map(layer) is None else "kernel"
 
 
 def usable_device(device: str | torch.device) -> torch.device:
@@ -58,6 +76,11 @@ def seeded(seed: int) -> Iterator[None]:
     with _SEEDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def seeded_for(model: object, seed: int) -> AbstractContextManager[None]:
+    """`seeded` for the training of a user's layer, which may draw random numbers. Ours do not."""
+    return seeded(seed) if isinstance(model, type) else nullcontext()
 
 
 @contextmanager

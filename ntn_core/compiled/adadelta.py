@@ -3,17 +3,7 @@
 from typing import Any
 
 from ntn_core.compiled.cache import kernel
-from ntn_core.compiled.simd import (
-    LANES,
-    Pointer,
-    address,
-    fma,
-    helper,
-    load,
-    splat,
-    sqrt,
-    store,
-)
+from ntn_core.compiled.simd import LANES, Pointer, address, fma, helper, load, splat, sqrt, store
 
 
 @helper

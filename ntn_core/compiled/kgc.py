@@ -22,6 +22,7 @@ from ntn_core.compiled import own
 from ntn_core.compiled.adagrad import Adagrad, catch_up, catch_up_scaled, to_unit_length, update
 from ntn_core.compiled.cache import kernel
 from ntn_core.compiled.diagonal import times
+from ntn_core.compiled.links import Links, dense_slices, own_weights
 from ntn_core.compiled.matmul import dots, product
 from ntn_core.compiled.packing import (
     COMPLEX,
@@ -165,15 +166,15 @@ class _Outside:
     def __init__(self, layer: Any, adagrad: tuple[float, ...]) -> None:
         self.layer, (rate, decay, epsilon) = layer, adagrad
         self.optimizer = torch.optim.Adagrad(
-            own.own_weights(layer), rate, weight_decay=decay, eps=epsilon
+            own_weights(layer), rate, weight_decay=decay, eps=epsilon
         )
 
     @contextmanager
     def step(self, relations: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the slices of a batch's relations, in order. The kernel leaves their gradient."""
         present = torch.as_tensor(np.unique(relations)).long()
-        weights = (w.index_select(0, present) for w in own.own_weights(self.layer))
-        slices = pad(torch.vmap(partial(own.slices, self.layer))(*weights)).flatten(1)
+        weights = (w.index_select(0, present) for w in own_weights(self.layer))
+        slices = pad(torch.vmap(partial(dense_slices, self.layer))(*weights)).flatten(1)
         exchanged = slices.detach().clone(memory_format=torch.contiguous_format)
         yield exchanged.numpy()
         self.optimizer.zero_grad()
@@ -208,7 +209,7 @@ def _catch_up(adagrad: Adagrad, row: Pointer, size: int, steps: int, scaled: boo
 def _epoch(
     s: Shape, adagrad: Adagrad, entities: Any, relations: Any, entity_seen: Any, relation_seen: Any,
     entity_gradients: Any, relation_gradient: Any, dense: Any, work: Any,
-    links: own.Links, slices: Any,
+    links: Links, slices: Any,
     triples: Any, negatives: Any, batch_size: int, step: int, scaled: bool,
 ) -> float:  # fmt: skip
     E, dE, d_row = address(entities), address(entity_gradients), address(relation_gradient)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ntn_core.compiled.adadelta import descend
-from ntn_core.compiled.cache import kernel
+from ntn_core.compiled.links import dense_slices, own_weights
 from ntn_core.compiled.logic_epoch import BIAS, COMPARISON, LAYERS, NARROW, run_epoch
 from ntn_core.compiled.logic_nodes import Shape
-from ntn_core.compiled.own import NO_LINKS, StandIn, own_weights, slices
+from ntn_core.compiled.own import NO_LINKS, StandIn
 from ntn_core.compiled.packing import (
     DENSE,
     LOW_RANK,
@@ -25,9 +25,7 @@ from ntn_core.compiled.packing import (
     staggered,
     zeros,
 )
-from ntn_core.compiled.simd import (
-    LANES,
-)
+from ntn_core.compiled.simd import LANES
 
 
 class Trainer:
@@ -132,36 +130,22 @@ class _Outside:
             weights = [w.detach() if layer.groups else w.detach()[None] for w in own_weights(layer)]
             for *group, own in zip(*weights, np.split(places, len(weights[0])), strict=True):
                 self.groups.append((layer, [w.detach().requires_grad_() for w in group]))
-                self.places.append(own.reshape(layer.k, -1).T.astype("u4").flatten())
+                self.places.append(own.reshape(layer.k, -1).T.flatten())
         self.weights = [w for _, group in self.groups for w in group]
         self.states = [zeros(4, padded(w.numel())) for w in self.weights]
 
     @contextmanager
     def step(self) -> Iterator[None]:
         """Hand the slices to the kernel's step, and then descend along their gradient."""
-        outputs = [slices(layer, *group).permute(1, 2, 0) for layer, group in self.groups]
+        outputs = [dense_slices(layer, *group).permute(1, 2, 0) for layer, group in self.groups]
         for output, places in zip(outputs, self.places, strict=True):
-            _put(self.dense[0], places, output.detach().numpy().ravel())
+            self.dense[0][places] = output.detach().numpy().ravel()
         yield
-        found = [torch.from_numpy(_take(self.dense[1], places)) for places in self.places]
+        found = [torch.from_numpy(self.dense[1].take(places)) for places in self.places]
         found = [d.view(output.shape) for d, output in zip(found, outputs, strict=True)]
         gradients = torch.autograd.grad(outputs, self.weights, found, materialize_grads=True)
         for w, gradient, state in zip(self.weights, gradients, self.states, strict=True):
             descend(w.detach().numpy().ravel(), gradient.numpy().ravel(), state, *self.adadelta)
-
-
-@kernel
-def _put(dense: Any, places: Any, values: Any) -> None:
-    for i in range(len(places)):
-        dense[places[i]] = values[i]
-
-
-@kernel
-def _take(dense: Any, places: Any) -> Any:
-    values = np.empty(len(places), np.float32)
-    for i in range(len(places)):
-        values[i] = dense[places[i]]
-    return values
 
 
 def _by_input(compose: Tensor, compare: Tensor) -> list[Tensor]:

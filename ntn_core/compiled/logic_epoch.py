@@ -20,14 +20,11 @@ import numpy as np
 
 from ntn_core.compiled import adadelta
 from ntn_core.compiled.cache import kernel
+from ntn_core.compiled.links import Links
 from ntn_core.compiled.logic_nodes import Shape, combine, combine_backward, join, join_backward
 from ntn_core.compiled.matmul import dots, product, transpose
-from ntn_core.compiled.own import Links, contract, expand
-from ntn_core.compiled.packing import (
-    DENSE,
-    DIAGONAL,
-    padded,
-)
+from ntn_core.compiled.own import contract, expand
+from ntn_core.compiled.packing import DENSE, DIAGONAL, padded
 from ntn_core.compiled.simd import (
     LANES,
     Pointer,
@@ -66,7 +63,7 @@ def run_epoch(
     H, dH = address(values[0]), address(values[1])  # Leaves, then the batch's nodes by stage.
     P, dP = address(projections[0]), address(projections[1])
     X, scratch, WT = address(inputs), address(inputs[BIAS]), address(transposed)
-    n, stride, vector = s.n, s.stride, _padded(s.n)
+    n, stride, vector = s.n, s.stride, padded(s.n)
     bounds = np.zeros(s.stages + 2, np.int64)  # The nodes of each stage.
     place = np.arange(s.leaves + s.capacity)  # Of the leaves and a pair's own nodes, in H.
     child = np.zeros((s.capacity, 2), np.int64)
@@ -146,7 +143,7 @@ def run_epoch(
                 product(P + at, width, x + low * stride, stride, 1, W, width, count, width, n, 0)
                 for i in range(count):  # A dense gradient is a sum only in a leaf's shared row.
                     summed = s.kind != DENSE or source[block, low + i] < s.leaves
-                    clear(dP + (at + i * width), width if summed else _padded(k))
+                    clear(dP + (at + i * width), width if summed else padded(k))
             dealt = end - begin if s.dealt and stage % LAYERS == COMPARISON else 0
             for node in range(bounds[stage], bounds[stage + 1]):
                 combine(
@@ -159,7 +156,7 @@ def run_epoch(
                 )  # fmt: skip
 
         top, count = bounds[s.stages - LAYERS + COMPARISON], end - begin
-        features, width = H + (s.leaves + top) * stride, _padded(s.k)
+        features, width = H + (s.leaves + top) * stride, padded(s.k)
         W = weights + offsets[CLASSIFIER]
         for i in range(count):
             copy(scratch + i * LANES, weights + offsets[CLASSIFIER_BIAS], LANES)
@@ -227,9 +224,6 @@ def run_epoch(
     return loss
 
 
-_padded = helper(padded)
-
-
 @helper
 def _step_summands(
     s: Shape, offsets: Any, widths: Any, state: Any, summands: Any, d_S: Pointer,
@@ -242,7 +236,7 @@ def _step_summands(
         if widths[left] == 0:
             continue
         k = s.k if left // 3 == COMPARISON else s.n
-        size = _padded(k)
+        size = padded(k)
         for a in range(s.n):
             S = offsets[left] + a * widths[left] + k
             T = offsets[left + 1] + a * widths[left + 1] + k

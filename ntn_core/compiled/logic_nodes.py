@@ -5,12 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntn_core.compiled.matmul import dots, product
-from ntn_core.compiled.packing import (
-    COMPLEX,
-    DENSE,
-    DIAGONAL,
-    padded,
-)
+from ntn_core.compiled.packing import COMPLEX, DENSE, DIAGONAL, padded
 from ntn_core.compiled.simd import (
     LANES,
     Pointer,
@@ -23,8 +18,6 @@ from ntn_core.compiled.simd import (
     store,
     tanh,
 )
-
-_padded = helper(padded)
 
 
 class Shape(NamedTuple):
@@ -101,7 +94,7 @@ def combine(
             for i in _outputs_of(q, k, dealt, place):
                 out[i] += value
     if s.kind == DENSE:
-        product(out, 0, x2, 0, 1, left + k, k, 1, _padded(k), s.n, 1)
+        product(out, 0, x2, 0, 1, left + k, k, 1, padded(k), s.n, 1)
     for i in range(0, k, LANES):
         store(out + i, first(tanh(load(out + i)), k - i))
 
@@ -129,7 +122,7 @@ def combine_backward(
             at += k
     if s.kind == DENSE:
         _outer(d_left + k, x2, s.n, d_out, k, shared)
-        dots(d_x2, 0, d_out, 0, left + k, k, 1, s.n, _padded(k))
+        dots(d_x2, 0, d_out, 0, left + k, k, 1, s.n, padded(k))
     if dealt:
         for q in range(place * k // dealt, (place * k + k - 1) // dealt + 1):
             d_value = np.float32(0)

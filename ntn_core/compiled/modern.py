@@ -20,11 +20,13 @@ Gradients = dict[str, np.ndarray]
 class Stepper:
     """Takes the same steps as `kgc.modern.steps.Stepper`."""
 
-    def __init__(self, model: Any, settings: Any, paired: tuple[str, ...]) -> None:
-        self.model, layer = model, model.layer
+    def __init__(
+        self, model: Any, parameters: dict[str, Any], settings: Any, paired: tuple[str, ...]
+    ) -> None:
+        self.model, self.parameters, layer = model, parameters, model.layer
         self.diagonal, self.parts = type(layer) in (NTNDiag, NTNComp), layer.numbers_per_dimension
         self.tables = {}
-        for name, parameter in model.named_parameters():
+        for name, parameter in parameters.items():
             length = parameter.shape[-1] // 2 if name in paired else parameter[0].numel()
             if self.diagonal and name in ("layer.w", "layer.V"):  # Padded as entities are.
                 length = layer.width // self.parts
@@ -64,12 +66,11 @@ class Stepper:
         return float(_diagonal(self.softmax, step, shape, queries, weights, gradients, room))
 
     def _through_torch(self, batch: Any, step: Step, found: Gradients) -> float:
-        weights = {
-            name: self.weights[name].index_select(0, torch.as_tensor(batch.groups))
-            .reshape(-1, *parameter.shape[1:]).requires_grad_()
-            for name, parameter in self.model.named_parameters()
-            if name != "embeddings"
-        }  # fmt: skip
+        weights, groups = {}, torch.as_tensor(batch.groups)
+        for name, parameter in self.parameters.items():
+            if name != "embeddings":
+                read = self.weights[name].index_select(0, groups)
+                weights[name] = read.reshape(-1, *parameter.shape[1:]).requires_grad_()
         loss = 0.0
         for side in np.unique(batch.side).tolist():
             asked = batch.side == side
@@ -85,8 +86,8 @@ class Stepper:
             torch.autograd.backward(
                 [query[i] for i in learned], [torch.from_numpy(back[i]) for i in learned]
             )
-            assert anchors.grad is not None
-            self.tables["embeddings"].unpadded(step.gradient).index_add_(0, rows, anchors.grad)
+            if anchors.grad is not None:
+                self.tables["embeddings"].unpadded(step.gradient).index_add_(0, rows, anchors.grad)
         for name, weight in weights.items():
             if weight.grad is None:
                 del found[name]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntn_core.compiled.simd import LANES
+from ntn_core.compiled.simd import LANES, helper
 from ntn_core.layers import LAYERS, PairLayer
 
 PLAIN, DENSE, LOW_RANK, DIAGONAL, COMPLEX = range(5)
@@ -23,6 +23,7 @@ def built_in(layer: PairLayer) -> bool:
     return type(layer) in LAYERS.values()
 
 
+@helper
 def padded(size: int) -> int:
     return -(-size // LANES) * LANES
 

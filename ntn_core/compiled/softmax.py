@@ -138,7 +138,7 @@ def block(
                 prefetch(E + (2 * n * step.entities[chosen[min(t + 1, used - 1)]] + i))
             copy(X + t * n, E + 2 * n * step.entities[chosen[t]], n)
 
-        at, width = q * k, _padded(used)
+        at, width = q * k, padded(used)
         for t in range(used, width):
             logits[t] = -np.inf
         clear(y, k * width)
@@ -151,9 +151,6 @@ def block(
         for t in range(used):
             add(address(step.gradient) + n * chosen[t], X + t * n, n)
     return loss
-
-
-_padded = helper(padded)
 
 
 @helper

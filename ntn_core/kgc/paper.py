@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -10,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ntn_core.checks import indices, number, one_of, whole
-from ntn_core.common.backends import choose_backend
+from ntn_core.common import own_layers
+from ntn_core.common.backends import choose_backend, seeded
 from ntn_core.common.epochs import Method, Steps
 from ntn_core.kgc.graph import NumberedGraph
 from ntn_core.kgc.recipe import Job, Recipe
@@ -64,11 +64,13 @@ class Settings(Recipe):
 
     def method(self, job: Job) -> Method:
         scorer, graph = job.scorer, job.graph
-        backend = self.backend(len(graph.relations), job.backend, scorer.embeddings.device)
+        backend = choose_backend(job.backend, scorer.embeddings.device, own_layers.in_model(scorer))
+        unchanged = own_layers.watch(scorer) if backend == "numba" else lambda: None
         trainer, draw = make_trainer(scorer, self, backend), sampler(graph, self)
         trainer.weigh_down(job.inertia.clamp(max=1e30))  # The kernel multiplies sums by zero.
 
         def steps() -> Steps:
+            unchanged()
             triples, negatives = draw()
             indices("the training triples", triples[:, ::2], len(graph.entities))
             indices("the training triples", triples[:, 1], len(graph.relations))
@@ -84,8 +86,10 @@ class Settings(Recipe):
         self, relations: int, wanted: str = "auto", device: str | torch.device = "cpu"
     ) -> str:
         """The one that trains this model on a graph with so many relations."""
-        build = partial(self.layer, self.dimension, relations)
-        return choose_backend(wanted, self.model, device, build)
+        if isinstance(self.model, str):
+            return choose_backend(wanted, device)
+        with seeded(self.seed):
+            return choose_backend(wanted, device, own_layers.in_model(self.scorer(1, relations)))
 
 
 class Trainer(Protocol):
@@ -156,6 +160,7 @@ def make_trainer(model: Scorer, settings: Settings, backend: str) -> Trainer:
     from ntn_core.compiled import kgc as compiled
 
     adagrad = (float(settings.learning_rate), float(settings.weight_decay), EPSILON)
+    model = own_layers.with_twins(model)
     return compiled.Trainer(model, settings.batch_size, adagrad, settings.normalize == "step")
 
 

@@ -65,6 +65,10 @@ class Recipe:
         """How many numbers an epoch holds beside the copies of the weights."""
         raise NotImplementedError
 
+    def sized(self) -> Self:
+        """These settings for a new model, with a dimension that suits a user's own layer."""
+        return self
+
     def on(self, graph: NumberedGraph) -> Self:
         """These settings, with the graph deciding what they leave open."""
         return self

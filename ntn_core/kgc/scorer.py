@@ -72,6 +72,11 @@ class Scorer(nn.Module):
         u = torch.empty(layer.groups, layer.k).uniform_(-0.05, 0.05)
         self.u = nn.Parameter(u) if neural else None
 
+    def by_row(self) -> dict[str, Tensor]:
+        """The weights that have a row per entity or per group. A user's layer may have others."""
+        names = ["embeddings", "u", *(f"layer.{name}" for name in self.layer.weight_names)]
+        return {name: weight for name, weight in self.named_parameters() if name in names}
+
     def direct(self, relation: Tensor, side: int) -> tuple[Tensor, int]:
         """The group of weights, and the layer's fixed input, for a known head (0) or tail (1)."""
         return (2 * relation + side, 0) if self.reciprocal else (relation, side)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntn_core.common.backends import workload
 from ntn_core.common.choices import own_layer
 from ntn_core.common.epochs import UNATTENDED
 from ntn_core.common.progress import columns
@@ -23,7 +24,7 @@ from ntn_core.kgc.scorer import Query
 from ntn_core.runs import NoSettings, Result, Source, Task, Training
 
 RANKING = ("mrr", "raw_mrr", "hits1", "hits3", "hits10")
-_TRAIN_SAMPLE = 2000  # Training triples behind `train_mrr`.
+_SAMPLE = 2000  # Triples behind `train_mrr`, and behind the paper's recipe's `valid_mrr`.
 
 
 def _from_pykeen(name: str) -> Graph:
@@ -68,9 +69,10 @@ def _fit(settings: Recipe, graph: Graph) -> Model:
 
 def _paper(settings: paper.Settings, graph: Graph) -> Result:
     model = _fit(settings, graph)
-    sample = np.random.default_rng(0).permutation(graph.train)[:_TRAIN_SAMPLE]
-    on_training = ranking.metrics(ranking.ranks(model.scorer, sample, graph.facts))
-    metrics = model.evaluate(graph, progress=False) | {"train_mrr": on_training["mrr"]}
+    metrics = model.evaluate(graph, progress=False)
+    for name, triples in {"train_mrr": graph.train, "valid_mrr": graph.unseen("valid")}.items():
+        if len(sample := np.random.default_rng(0).permutation(triples)[:_SAMPLE]):
+            metrics[name] = ranking.metrics(ranking.ranks(model.scorer, sample, graph.facts))["mrr"]
     backend = settings.backend(len(graph.relations))
     return Result(metrics, {"curve": columns(model.history)}, backend)
 
@@ -78,10 +80,13 @@ def _paper(settings: paper.Settings, graph: Graph) -> Result:
 def _paper_seconds(settings: paper.Settings, size: int) -> float:
     with torch.device("meta"):
         layer = settings.layer(settings.dimension, 1)
-    weights = sum(p.numel() for p in layer.parameters())
+    weights, path = sum(p.numel() for p in layer.parameters()), "kernel"
+    if isinstance(settings.model, type):
+        per_slice, path = workload(settings)
+        weights = per_slice * settings.k
     per_weight = 1e-10 if size < 200_000 else 4e-10  # The larger graphs have many relations.
     triple = 2.5e-8 * layer.width + per_weight * weights
-    return 1 + triple * settings.epochs * size * (1 if isinstance(settings.model, str) else 30)
+    return 1 + triple * settings.epochs * size * {"kernel": 1, "both": 2, "torch": 15}[path]
 
 
 def _modern(settings: modern.Settings, graph: Graph) -> Result:
@@ -131,7 +136,7 @@ def _leakage(_: NoSettings, graph: Graph) -> Result:
 _TRAINING = Training(_fit, lambda path, settings: load(path, own_layer(settings.model)))
 PAPER = Task(
     "kgc", 1, _paper, _paper_seconds,
-    settings=paper.Settings, metrics=(*RANKING, "train_mrr"), training=_TRAINING,
+    settings=paper.Settings, metrics=(*RANKING, "train_mrr", "valid_mrr"), training=_TRAINING,
 )  # fmt: skip
 MODERN = Task(
     "modern", 1, _modern, _modern_seconds,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ntn_core.common.choices import ModelChoice
 from ntn_core.common.epochs import UNATTENDED
 from ntn_core.kgc import paper
 from ntn_core.kgc.predictor.fitting import fit
@@ -17,12 +18,21 @@ from ntn_core.runs.memory import in_fresh_process, peak_gigabytes
 
 @dataclass(frozen=True)
 class GraphTiming:
-    model: str
+    """A layer of your own is always timed in torch, as a kernel would time dense slices instead.
+
+    To compare it with ours, give those `backend="torch"` too.
+    """
+
+    model: ModelChoice
     dimension: int = 100
     epochs: int = 8  # Timed, after a first one that is not.
     repeats: int = 3
     backend: str = "numba"
     normalize: str = field(default="step", metadata={"unstated": "epoch"})
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, type):
+            object.__setattr__(self, "backend", "torch")
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class RandomGraph:
     recipe: str = field(default="modern", metadata={"unstated": "modern"})
 
 
-def epoch_seconds(graph: Graph, model: str, epochs: int, **options: Any) -> float:
+def epoch_seconds(graph: Graph, model: ModelChoice, epochs: int, **options: Any) -> float:
     """The mean time of `kgc.fit`'s epochs 2 to `epochs + 1`. In the first, no margin is met."""
     ends: list[float] = []
     fit(

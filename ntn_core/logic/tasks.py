@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ntn_core.common.backends import workload
 from ntn_core.common.choices import own_layer
 from ntn_core.common.epochs import UNATTENDED
 from ntn_core.common.progress import columns
@@ -95,8 +96,11 @@ def _paper(settings: Settings, corpus: Corpus) -> Result:
 def _seconds(settings: Settings, size: int) -> float:
     with torch.device("meta"):
         layer = settings.factory()(settings.dimension, 1)
-    weights = sum(p.numel() for p in layer.parameters()) * (settings.k + 2 * layer.width)
-    step = 30e-6 + 2.5e-9 * weights + (0 if isinstance(settings.model, str) else 4e-3)
+    weights, path = sum(p.numel() for p in layer.parameters()), "kernel"
+    if isinstance(settings.model, type):
+        weights, path = workload(settings)
+    overhead = {"kernel": 30e-6, "both": 7e-4, "torch": 3e-3}[path]
+    step = overhead + 2.5e-9 * weights * (settings.k + 2 * layer.width)
     return 1 + step * settings.epochs * size / settings.batch_size
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ntn_core.common.choices import ModelChoice
 from ntn_core.logic.pairs import Corpus, Pairs
 from ntn_core.logic.training import Settings, prepare
 from ntn_core.runs import TIMES, Result, Task
@@ -12,11 +13,20 @@ from ntn_core.runs import TIMES, Result, Task
 
 @dataclass(frozen=True)
 class LogicTiming:
-    model: str
+    """A layer of your own is always timed in torch, as a kernel would time dense slices instead.
+
+    To compare it with ours, give those `backend="torch"` too.
+    """
+
+    model: ModelChoice
     dimension: int = 25
     seconds: float = 0.4  # How long each repeat should last.
     repeats: int = 5
     backend: str = "numba"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, type):
+            object.__setattr__(self, "backend", "torch")
 
 
 def step_seconds(

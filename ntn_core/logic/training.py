@@ -1,7 +1,6 @@
 """The training protocol of section 6.2."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,8 +8,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from ntn_core.checks import number, whole
-from ntn_core.common import epochs
-from ntn_core.common.backends import choose_backend, one_thread, seeded
+from ntn_core.common import epochs, own_layers
+from ntn_core.common.backends import choose_backend, one_thread, seeded, seeded_for
 from ntn_core.common.choices import (
     LayerFactory,
     ModelChoice,
@@ -66,8 +65,13 @@ class Settings:
 
     def backend(self, wanted: str = "auto", device: str | torch.device = "cpu") -> str:
         """The one that trains this model."""
-        build = partial(self.factory(), self.dimension, self.k)
-        return choose_backend(wanted, self.model, device, build)
+        with seeded(self.seed):
+            model = Model(self.factory(), ["p"], self.dimension, self.k)
+        return self._backend_for(model, wanted, device)
+
+    def _backend_for(self, model: Model, wanted: str, device: str | torch.device) -> str:
+        own = [] if isinstance(self.model, str) else own_layers.in_model(model)
+        return choose_backend(wanted, device, own)
 
 
 class Trainer(Protocol):
@@ -87,7 +91,8 @@ class TorchTrainer:
             model.parameters(), lr=1, rho=RHO, eps=EPSILON, weight_decay=settings.weight_decay
         )
         for parameter in model.parameters():  # A weight that a batch leaves out still decays.
-            parameter.grad = torch.zeros_like(parameter)
+            if parameter.requires_grad:
+                parameter.grad = torch.zeros_like(parameter)
 
     def epoch(self, order: np.ndarray) -> float:
         total = 0.0
@@ -111,10 +116,11 @@ def prepare(
     """A new model and its trainer."""
     if len(pairs) == 0:
         raise ValueError("there are no pairs to train on")
-    backend = settings.backend(backend, device)
     shape = pairs.variables, settings.dimension, settings.k, pairs.learned_not
     with seeded(settings.seed):
-        model = Model(settings.factory(), *shape).to(device)
+        model = Model(settings.factory(), *shape)
+    backend = settings._backend_for(model, backend, device)
+    model.to(device)
     model.settings = settings
     if settings.model == "smd_as_coded":  # Its answers depend on the batch.
         model.scoring_batch = settings.batch_size
@@ -129,6 +135,8 @@ def make_trainer(model: Model, pairs: Pairs, settings: Settings, backend: str) -
 
     adadelta = (float(settings.weight_decay), RHO, EPSILON)
     variant = settings.model if settings.model in AS_CODED else None
+    if variant is None:
+        model = own_layers.with_twins(model)
     return compiled.Trainer(model, pairs, settings.batch_size, adadelta, variant)
 
 
@@ -171,5 +179,6 @@ def fit(
         return network.evaluate(corpus.valid)
 
     method = epochs.Method(steps, validate, sync=trainer.sync)
-    epochs.train(network, method, progress, keep_on_interrupt)
+    with seeded_for(model, settings.seed):
+        epochs.train(network, method, progress, keep_on_interrupt)
     return network

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from ntn_core.common import epochs
+from ntn_core.common import epochs, own_layers
 from ntn_core.common.averaging import RunningAverage
 from ntn_core.common.backends import one_thread, seeded, usable_device
 from ntn_core.common.choices import ModelChoice, make_settings
@@ -85,42 +85,52 @@ def _start(train: Sequence[Tree], settings: Settings) -> tuple[Model, np.ndarray
         size = sum(p.numel() for p in Model(list(counts), labels, settings).parameters())
     fits_in_memory(f"training {size:,} parameters", 20 * size, "Lower the dimension")
     model, at_root = Model(list(counts), labels, settings), {tree.label for tree in train}
+    for layer in own_layers.in_model(model):
+        own_layers.check_runs(layer)
     model.at_root.copy_(torch.tensor([label in at_root for label in labels]))
     return model, np.array([False] * (NOTHING + 1) + [count == 1 for count in counts.values()])
 
 
 class _Trainer:
-    """Steps move a copy of the model, and `average` follows as their running average."""
+    """Steps move the model itself. Between epochs it holds the running average of its weights."""
 
-    def __init__(self, average: Model, rare: np.ndarray, rng: np.random.Generator) -> None:
-        self.average, self.moving = average, copy.deepcopy(average)
-        self.rare, self.rng, self.running = rare, rng, RunningAverage(average)
-        settings, groups = average.settings, []
-        for name, weight in self.moving.named_parameters():
+    def __init__(self, model: Model, rare: np.ndarray, rng: np.random.Generator) -> None:
+        self.model, self.spare = model, copy.deepcopy(model)  # Holds the other set of weights.
+        self.rare, self.rng, self.running = rare, rng, RunningAverage(self.spare)
+        settings, layer, groups = model.settings, model.compose, []
+        for name, weight in model.named_parameters():
             rate = settings.word_rate if name == "vectors" else settings.learning_rate
-            if name.removeprefix("compose.") in average.compose.shapes():
+            if name.removeprefix("compose.") in layer.shapes():
                 # Adagrad moves all of a slice's weights alike, and a dense slice has many more.
-                rate *= min(1, average.compose.width / weight[0].numel()) ** 0.5
+                rate *= min(1, layer.width * layer.k / weight.numel()) ** 0.5
             groups.append({"params": [weight], "lr": rate})
         self.optimizer = torch.optim.Adagrad(groups)
 
     def epoch(self, encoded: Sequence[Batch]) -> Iterator[tuple[float, int]]:
         """Yields each step's summed loss, and its number of labelled nodes."""
-        size = self.average.settings.batch_size
+        size = self.model.settings.batch_size
         passes = math.ceil(_LEAST_STEPS / math.ceil(len(encoded) / size))
         orders = [self.rng.permutation(len(encoded)) for _ in range(passes)]
         steps = [order[i : i + size] for order in orders for i in range(0, len(order), size)]
-        for step, chosen in enumerate(steps, 1):
-            batch = Batch.joined([encoded[i] for i in chosen])
-            yield self._step(batch), int(np.sum(batch.labels != UNLABELLED))
-            if step % _SNAPSHOT_EVERY == 0:
-                self.running.add(dict(self.moving.named_parameters()))
+        self._swap()
+        try:
+            for step, chosen in enumerate(steps, 1):
+                batch = Batch.joined([encoded[i] for i in chosen])
+                yield self._step(batch), int(np.sum(batch.labels != UNLABELLED))
+                if step % _SNAPSHOT_EVERY == 0:
+                    self.running.add(dict(self.model.named_parameters()))
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for a, b in zip(self.model.parameters(), self.spare.parameters(), strict=True):
+            a.data, b.data = b.data, a.data
 
     def _step(self, batch: Batch) -> float:
         # Half of the words that occur once stand in for the unseen ones.
         hidden = self.rare[batch.words] & (self.rng.random(len(batch.words)) < 0.5)
         batch = batch._replace(words=np.where(hidden, UNKNOWN, batch.words))
-        logits = self.moving(batch, self.moving.settings.dropout)
+        logits = self.model(batch, self.model.settings.dropout)
         labels = torch.as_tensor(batch.labels, device=logits.device)
         loss = cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="sum")
         self.optimizer.zero_grad()

@@ -1,5 +1,6 @@
 """The modern recipe's settings."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -11,7 +12,7 @@ from ntn_core.kgc.graph import NumberedGraph
 from ntn_core.kgc.modern import training
 from ntn_core.kgc.recipe import Job, Recipe
 from ntn_core.kgc.scorer import Scorer
-from ntn_core.layers import PairLayer
+from ntn_core.layers import NN, NTNSMD, PairLayer
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Settings(Recipe):
         seed: Of the start, the order of the facts and the negatives.
         refit: Whether to end by training again on all the facts, the held-out ones too.
         dimension: Of an entity; complex dimensions for "comp" and "complex". None is 200 for
-            "diag" and "distmult", and otherwise 100.
+            "diag" and "distmult", and otherwise 100. A layer of your own gets 200 real numbers, or
+            100 dimensions if its slices are dense or it extends `NN` or `NTNSMD`.
         linear: Whether to keep `V`, which helps on some graphs and hurts on others. With "auto"
             a trial decides, if `n3` is "auto" too. Otherwise, as with None, only "nn" keeps it.
         reciprocal: Whether a second copy of each relation predicts heads.
@@ -104,13 +106,28 @@ class Settings(Recipe):
         if linear in (None, "auto"):
             linear = self.model == "nn"
         groups = 2 * relations if self.reciprocal else relations
+        dice = torch.get_rng_state()
         layer = self.layer(dimension, groups, bool(linear))
         model = Scorer(entities, layer, self.neural, self.reciprocal, self.scale)
-        for parameter in model.parameters():
-            torch.nn.init.normal_(parameter, std=1e-3)
+        if model.embeddings.is_meta:
+            return model
+        chosen = [] if isinstance(self.model, str) else _initialised(layer, dice)
+        for name, parameter in model.by_row().items():
+            if name not in chosen:
+                torch.nn.init.normal_(parameter, std=1e-3)
         if model.u is not None:  # The score starts as the mean of the slices.
             torch.nn.init.constant_(model.u, self.scale / layer.k)
         return model
+
+    def sized(self) -> Self:
+        if self.dimension is not None or isinstance(self.model, str):
+            return self
+        with torch.device("meta"):
+            layer = self.layer(100, 1)
+        per_slice = sum(math.prod(shape) for shape in layer.shapes().values()) / layer.k
+        if isinstance(layer, NN | NTNSMD) or per_slice >= layer.width**2 / 2:
+            return replace(self, dimension=100)
+        return replace(self, dimension=200 // layer.numbers_per_dimension)
 
     def method(self, job: Job) -> Method:
         return training.method(job, self, self._n3_on(job.graph))
@@ -129,3 +146,15 @@ class Settings(Recipe):
         if self.n3 in (None, "auto"):
             return training.default_n3(graph, self.n3_halfway)
         return number("n3", self.n3)
+
+
+def _initialised(layer: PairLayer, dice: torch.Tensor) -> list[str]:
+    """The weights that a user's class has set itself: those that the default draw does not give."""
+    names = []
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(dice)
+        for name in layer.weight_names:
+            weight = getattr(layer, name)
+            if not weight.equal(torch.empty_like(weight).uniform_(-0.05, 0.05)):
+                names.append(f"layer.{name}")
+    return names

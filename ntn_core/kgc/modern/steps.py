@@ -56,14 +56,16 @@ def softmax_loss(
 
 
 class Stepper:
-    """Holds a copy of a model's `weights`, and Adagrad's sums of their `squares`.
+    """Holds a copy of a model's `parameters` as `weights`, and Adagrad's sums of their `squares`.
 
     The halves of the last axis of a `paired` weight are real and imaginary.
     """
 
-    def __init__(self, model: Scorer, settings: Any, paired: tuple[str, ...]) -> None:
+    def __init__(
+        self, model: Scorer, parameters: dict[str, Tensor], settings: Any, paired: tuple[str, ...]
+    ) -> None:
         self.model, self.settings, self.paired = model, settings, paired
-        self.weights = {name: p.detach().clone() for name, p in model.named_parameters()}
+        self.weights = {name: p.detach().clone() for name, p in parameters.items()}
         self.squares = {name: torch.zeros_like(w) for name, w in self.weights.items()}
 
     def gradients(self, batch: Batch, candidates: Candidates) -> tuple[float, dict[str, Tensor]]:
@@ -90,9 +92,9 @@ class Stepper:
     ) -> None:
         """An Adagrad step on `rows`, for `gradient` plus that of Σ n3[row] |weight|³."""
         weights, squares, at = self.weights[name], self.squares[name], self._tensor(rows)
-        w = weights[at].unflatten(-1, (2, -1)) if name in self.paired else weights[at][..., None, :]
-        charge = self._tensor(n3).view(-1, *[1] * (w.ndim - 1))
-        gradient = gradient + (3 * charge * w * w.norm(dim=-2, keepdim=True)).flatten(-2)
+        w = weights[at]
+        modulus = torch.hypot(*w.chunk(2, -1)).tile(2) if name in self.paired else w.abs()
+        gradient = gradient + 3 * self._tensor(n3).view(-1, *[1] * (w.ndim - 1)) * w * modulus
         squares[at] += gradient * gradient
         weights[at] -= rate * gradient / (squares[at].sqrt() + 1e-10)
 

@@ -8,9 +8,11 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ntn_core.checks import indices
+from ntn_core.common import own_layers
 from ntn_core.common.averaging import RunningAverage
 from ntn_core.common.backends import choose_backend
 from ntn_core.common.epochs import Method, Row, Steps
@@ -21,10 +23,10 @@ from ntn_core.kgc.modern.batches import Batch, Rivals
 from ntn_core.kgc.modern.steps import Candidates, Stepper
 from ntn_core.kgc.recipe import Job
 from ntn_core.kgc.scorer import Scorer
+from ntn_core.layers import NTNComp
 
 VALIDATION = 2000  # Triples ranked after each epoch, so that its cost is linear in the graph.
 _SNAPSHOTS = 10  # Of the weights in each epoch, for their average.
-_PAIRED = ("embeddings", "layer.w")  # The weights that a complex layer reads as complex.
 
 
 def default_n3(graph: NumberedGraph, halfway: float) -> float:
@@ -42,7 +44,7 @@ def validation_ranks(scorer: Scorer, graph: NumberedGraph) -> np.ndarray:
 def method(job: Job, settings: Any, n3: float) -> Method:
     scorer, graph = job.scorer, job.graph
     # The kernel sees only the affine form, and so serves any layer.
-    backend = choose_backend(job.backend, "comp", scorer.embeddings.device)
+    backend = choose_backend(job.backend, scorer.embeddings.device)
     trainer = Trainer(scorer, settings, n3, backend)
     if job.trained and settings.epochs:
         trainer.resume(graph.train[~job.new], job.trained, job.progress)
@@ -75,8 +77,19 @@ class Trainer:
         stepper: Any = Stepper
         if backend == "numba":
             from ntn_core.compiled.modern import Stepper as stepper
-        paired = _PAIRED if model.layer.numbers_per_dimension == 2 else ()
-        self.stepper = stepper(model, settings, paired)
+        layer, self.own = model.layer, bool(own_layers.in_model(model))
+        if own_layers.has_hooked_weights(layer):
+            raise ValueError(
+                f"the modern recipe steps copies of the weights, so it would skip the hooks on "
+                f"those of {type(layer).__name__}. Use recipe='paper'"
+            )
+        paired: tuple[str, ...] = ("embeddings",) if layer.numbers_per_dimension == 2 else ()
+        paired += ("layer.w",) if isinstance(layer, NTNComp) else ()
+        stepped = {name: w for name, w in model.by_row().items() if w.requires_grad}
+        self.stepper = stepper(model, stepped, settings, paired)
+        # A user's layer may have weights that all relations share. They move in place.
+        shared = [w for name, w in model.named_parameters() if name not in stepped]
+        self.shared = torch.optim.Adagrad(shared, settings.relation_rate) if shared else None
         self.rng, self.average = np.random.default_rng(settings.seed), RunningAverage(model)
 
     def epoch(self, triples: np.ndarray, progress: bool = False, *, learn: bool = True) -> float:
@@ -101,6 +114,9 @@ class Trainer:
         for start in progress_bar(starts, progress, unit="step", leave=False, delay=5):
             asked = order[start : start + size]
             batch = Batch.of(triples, asked, rivals.draw(), self.model.reciprocal)
+            if self.own:  # It may tell its groups apart by their numbers, or read them all.
+                every = np.arange(self.model.layer.groups or 0)
+                batch = batch._replace(groups=every, group=batch.groups[batch.group])
             loss = self._step(batch, rivals.chances[batch.entities[batch.rivals]], learn)
             if start in snapshot_starts:
                 if not self.settings.averaging:
@@ -148,6 +164,10 @@ class Trainer:
                 rate /= s.scale
             n3 = float(self.n3) * self._charges(name, batch)
             self.stepper.descend(name, batch.rows(name), gradient, n3, rate if learn else 0.0)
+        if self.shared is not None:
+            self.shared.param_groups[0]["lr"] = s.relation_rate if learn else 0.0
+            self.shared.step()
+            self.shared.zero_grad()
         return float(loss)
 
     def _charges(self, name: str, batch: Batch) -> np.ndarray:
@@ -156,4 +176,4 @@ class Trainer:
             return np.bincount(np.append(batch.anchor, batch.answer), None, len(batch.entities))
         if name in ("u", "layer.b"):
             return np.zeros_like(batch.groups)
-        return np.bincount(batch.group) / self.model.layer.k
+        return np.bincount(batch.group, None, len(batch.groups)) / self.model.layer.k

@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 
 from ntn_core.checks import one_of
-from ntn_core.common.backends import one_thread, seeded, usable_device
+from ntn_core.common import own_layers
+from ntn_core.common.backends import one_thread, seeded, seeded_for, usable_device
 from ntn_core.common.checkpoints import Checkpoint
 from ntn_core.common.choices import ModelChoice, make_settings, own_layer
 from ntn_core.common.epochs import Loop, interruptible
@@ -21,7 +22,6 @@ from ntn_core.kgc.predictor import starting, storage
 from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.predictor.model import RECIPES, Model
 from ntn_core.kgc.recipe import Job, Recipe
-from ntn_core.kgc.scorer import Scorer
 
 _SMALL_GRAPH = 10_000  # Triples.
 _COPIES = 4  # Of the weights in training: themselves, Adagrad's sums, and two working copies.
@@ -92,7 +92,7 @@ def fit(
             loop.judge()  # No further epoch need be better.
         return loop
 
-    with one_thread(len(graph.train) < _SMALL_GRAPH):
+    with one_thread(len(graph.train) < _SMALL_GRAPH), seeded_for(settings.model, settings.seed):
         search = tuning.Search(begin(settings.on(graph)), begin)
         with interruptible(lambda: search.leader, keep_on_interrupt):
             if settings.tunes(graph):
@@ -107,8 +107,8 @@ def _untrained(
 ) -> Model:
     with seeded(settings.seed):
         model = Model(graph, settings)
-        if isinstance(settings.model, type):
-            _check_affine(model.scorer)
+    for layer in own_layers.in_model(model.scorer):
+        own_layers.check_affine(layer)
     if start is not None:
         starting.take_over(model, start)
     if vectors is not None:
@@ -121,6 +121,8 @@ def _finish(loop: Loop, begin: Callable[[Recipe, Graph], Loop]) -> None:
     loop.close()
     model = cast(Model, loop.model)
     graph = model.graph
+    for layer in own_layers.in_model(model.scorer):  # It may have changed as training went on.
+        own_layers.check_affine(layer)
     model.ensure_calibrated()
     if not (model.settings.refit and len(graph.held_out) and loop.rows):
         return
@@ -149,7 +151,7 @@ def _settings(
         with torch.device("meta"):
             per_dimension = settings.layer(1, 1).numbers_per_dimension
         return make_settings(kind, **options, dimension=max(1, vectors.shape[1] // per_dimension))
-    return settings
+    return settings.sized()
 
 
 def _check_size(graph: Graph, settings: Recipe) -> int:
@@ -169,16 +171,3 @@ def _check_size(graph: Graph, settings: Recipe) -> int:
         copies, advice = 2 * _COPIES, f"{advice}. A number for n3 also halves the need"
     fits_in_memory(f"training {count:,} parameters", 4 * (copies * count + working), advice)
     return layer.width
-
-
-@torch.no_grad()
-def _check_affine(scorer: Scorer) -> None:
-    """Scoring many entities at once assumes that the layer is affine in each input."""
-    layer, x = scorer.layer, torch.randn(2, 4, scorer.layer.width)
-    saved = {name: w.clone() for name, w in layer.state_dict().items()}
-    layer.reset_parameters()  # The modern recipe starts too near zero to tell.
-    for side in range(2):
-        A, c = layer.affine(x[side], side, 0)
-        if not torch.allclose((A @ x[1 - side, ..., None])[..., 0] + c, layer(*x, 0), atol=1e-3):
-            raise ValueError(f"{type(layer).__name__} is not affine in each of its inputs")
-    layer.load_state_dict(saved)

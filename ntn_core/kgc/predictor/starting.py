@@ -55,7 +55,12 @@ def take_over(model: Model, start: Model) -> None:
     entities, relations = (
         a.get_indexer(b) for a, b in zip(start.graph.indices, model.graph.indices, strict=True)
     )
-    for name, _ in start.scorer.named_parameters():
+    by_row = start.scorer.by_row()
+    for name in old.keys() - by_row.keys():  # What a user's layer shares among its relations.
+        if old[name].shape != new[name].shape:
+            raise ValueError(f"a continued model must keep the shape of {name}")
+        new[name].copy_(old[name])
+    for name in by_row:
         found = torch.as_tensor(entities if name == "embeddings" else relations)
         copies = 2 if model.scorer.reciprocal and name != "embeddings" else 1
         source, target = (w[name].unflatten(0, (-1, copies)) for w in (old, new))

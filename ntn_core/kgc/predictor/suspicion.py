@@ -32,7 +32,7 @@ def judged(graph: Graph, progress: bool) -> tuple[np.ndarray, np.ndarray]:
     triples = np.concatenate([facts, false])
     rng = np.random.default_rng(0)
     folds = np.concatenate([rng.permutation(len(part)) % _FOLDS for part in (facts, false)])
-    scores, backend = np.empty(len(triples)), choose_backend("auto", _JUDGE.model, "cpu")
+    scores, backend = np.empty(len(triples)), choose_backend("auto", "cpu")
     n3 = training.default_n3(graph, _N3_HALFWAY)
     with progress_bar(None, progress, total=_FOLDS * _JUDGE.epochs, unit="epoch") as bar:
         for fold in range(_FOLDS):

@@ -1,0 +1,225 @@
+"""Trying a user's own layer before it trains, so that it trains as written or is refused.
+
+A kernel never calls the layer. It may stand in only if nothing but the weights can change what
+the layer does, and if it gives the layer's outputs and gradients.
+"""
+
+import copy
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ntn_core.common.layer_state import LIBRARIES, OpaqueError, dice, state
+from ntn_core.compiled.links import close, dense_slices, linear_map, own_weights
+from ntn_core.layers import LAYERS, NN, NTNDiag, PairLayer
+
+M = TypeVar("M", bound=nn.Module)
+# Past these numbers of dense weights, the layer's own arithmetic in torch is the faster way.
+_MOST_PER_GROUP, _MOST_PER_STEP_IN_TORCH = 200_000, 4_000_000
+# The size of the weights and of the inputs, and the rows. A curve can look straight at one scale.
+_TRIALS = ((2.0, 2.0, 9), (0.05, 0.05, 1), (0.3, 300.0, 130))
+
+
+def in_model(model: nn.Module) -> list[PairLayer]:
+    """Its layers that are a user's own."""
+    layers = [module for module in model.children() if isinstance(module, PairLayer)]
+    return [layer for layer in layers if type(layer) not in LAYERS.values()]
+
+
+def check_runs(layer: PairLayer) -> None:
+    """Refuse a layer that fails, or gives the wrong shape, on a plain batch."""
+    rows = layer.k + layer.width + 1  # Unlike any other size.
+    with _on_trial(layer, _drawn(layer, 0.05)), _blamed(layer, f"({rows}, {layer.width}) inputs"):
+        x1, x2 = torch.randn(2, rows, layer.width)
+        z = layer(x1, x2, 0) if layer.groups else layer(x1, x2)
+        if not layer.customised():  # V's term could hide a wrong shape, by broadcasting.
+            z = layer.bilinear(x1, x2, *_first_group(layer, own_weights(layer)))
+        if (shape := tuple(getattr(z, "shape", ()))) != (rows, layer.k):
+            raise ValueError(f"its result has shape {shape}, not ({rows}, {layer.k})")
+
+
+def check_affine(layer: PairLayer) -> None:
+    """Refuse a grouped layer unless `affine`, which link prediction calls, is the layer itself."""
+    check_runs(layer)
+    group = torch.arange(layer.groups or 0)[: None if layer.customised() else 3]
+
+    def results(weights: dict[str, Tensor], size: float, mode: bool, side: int | None) -> Any:
+        with _on_trial(layer, weights, mode), _blamed(layer, "a relation's single rows"):
+            x = (size * torch.randn(2, len(group), layer.width)).requires_grad_()
+            if side is None:
+                z = layer(x[0], x[1], group)
+            else:
+                A, c = layer.affine(x[side], side, group)
+                z = (A @ x[1 - side, ..., None])[..., 0] + c
+            return _with_gradients(z, [x, *weights.values()])
+
+    for weight_size, size, _ in _TRIALS:
+        weights = _drawn(layer, weight_size)
+        for mode in (True, False):
+            wanted, *forms = (results(weights, size, mode, side) for side in (None, 0, 1))
+            if not all(all(map(close, form, wanted)) for form in forms):
+                raise ValueError(
+                    f"link prediction cannot train {type(layer).__name__}: it is not affine in "
+                    "each of its inputs, or detaches one. Logic and trees take any layer"
+                )
+
+
+def obstacle(layer: PairLayer) -> str | None:
+    """Why the dense kernel cannot, or should not, stand in for this layer."""
+    dense = layer.k * layer.width**2
+    trained = {name for name, p in layer.named_parameters() if p.requires_grad}
+    if layer.customised() or has_hooked_weights(layer):
+        return "it has a forward() or hooks of its own"
+    if trained != {*layer.shapes(), "V", "b"}:
+        return "the weights that it trains are not V, b and those of shapes()"
+    if dense > _MOST_PER_GROUP:
+        return f"its dense slices would hold over {_MOST_PER_GROUP:,} numbers"
+    for mode in (True, False):
+        for sizes in _TRIALS:
+            if reason := _difference(layer, mode, *sizes):
+                return reason
+    if linear_map(layer) is not None:
+        return None
+    weights = _first_group(layer, [_drawn(layer, 1.0)[name] for name in layer.shapes()])
+    _, *gradients = _with_gradients(dense_slices(layer, *weights), weights)
+    if not gradients or not all(gradient.any() for gradient in gradients):
+        return "its slices do not pass a gradient to each of its weights"
+    if dense * (layer.groups or 1) > _MOST_PER_STEP_IN_TORCH:
+        return "it has many relations, and slices that are not linear in its weights"
+    return None
+
+
+def _difference(
+    layer: PairLayer, mode: bool, weight_size: float, size: float, rows: int
+) -> str | None:
+    weights = _drawn(layer, weight_size)
+    with _on_trial(layer, weights, mode):
+        x = (size * torch.randn(2, rows, layer.width)).requires_grad_()
+        try:
+            before = state(layer), dice()
+            z = layer(x[0], x[1], 0 if layer.groups else None)
+            if before != (state(layer), dice()):
+                return "it is random, or changes as it is called"
+        except OpaqueError as error:
+            return f"it reads {error}, which may change as training goes on"
+        wanted = _with_gradients(z, [x, *weights.values()])
+    own = dict(zip(weights, _first_group(layer, list(weights.values())), strict=True))
+    try:  # The layer has its real weights and mode again, as it will when the kernel asks for this.
+        W = dense_slices(layer, *(own[name] for name in layer.shapes()))
+        z = torch.einsum("ia,kab,ib->ik", x[0], W, x[1])
+    except (RuntimeError, ValueError, IndexError):
+        return "its bilinear() does not broadcast over leading dimensions"
+    z = z + torch.cat([x[0], x[1]], 1) @ own["V"].T + own["b"]
+    found = _with_gradients(z, [x, *weights.values()])
+    if not close(found[0], wanted[0]):
+        return "its term is not linear in each input, or depends on more than its arguments"
+    return None if all(map(close, found, wanted)) else "its gradient is not that of its output"
+
+
+def has_hooked_weights(layer: PairLayer) -> bool:
+    return any(p._backward_hooks or p._post_accumulate_grad_hooks for p in layer.parameters())
+
+
+def watch(model: nn.Module) -> Callable[[], None]:
+    """A check that nothing, such as a callback, has changed the layers that a kernel trains."""
+    starts = {layer: state(layer) for layer in in_model(model)}
+
+    def check() -> None:
+        for layer, start in starts.items():
+            if state(layer) != start:
+                name = type(layer).__name__
+                raise ValueError(f"{name} was changed during training, which needs backend='torch'")
+
+    return check
+
+
+def with_twins(model: M) -> M:
+    """For a kernel: the same weights, in NN or NTNDiag layers if that is what the model's are.
+
+    So a copy of one takes the very same steps, where the dense kernel would round otherwise.
+    """
+    twins: dict[int, Any] = {id(layer): twin(layer) for layer in in_model(model)}
+    if {type(layer) for layer in twins.values()} not in ({NN}, {NTNDiag}):
+        return model
+    return copy.deepcopy(model, twins | {id(p): p for p in model.parameters()})
+
+
+def twin(layer: PairLayer) -> PairLayer | None:
+    """The built-in layer, if any, that equals one with no `obstacle`. They share their weights."""
+    shapes = list(layer.shapes().values())
+    if shapes not in ([], [(layer.k, layer.width)]) or linear_map(layer) is None:
+        return None
+    with torch.random.fork_rng(devices=[]):
+        other = (NTNDiag if shapes else NN)(layer.width, layer.k, groups=layer.groups)
+        weights = [torch.randn(shape) for shape in shapes]
+    if not dense_slices(layer, *weights).equal(dense_slices(other, *weights)):
+        return None
+    for ours, theirs in zip(other.weight_names, layer.weight_names, strict=True):
+        setattr(other, ours, getattr(layer, theirs))
+    return other
+
+
+def _first_group(layer: PairLayer, weights: Sequence[Tensor]) -> list[Tensor]:
+    return [w[0] if layer.groups else w for w in weights]
+
+
+def _drawn(layer: PairLayer, size: float) -> dict[str, Tensor]:
+    """Random weights on the CPU. Those outside `shapes`, V and b keep their values."""
+    rng = torch.Generator().manual_seed(0)
+    weights: dict[str, Tensor] = {}
+    for name, p in layer.named_parameters():
+        value = p.detach().to("cpu", copy=True)
+        if name in layer.weight_names:
+            value.normal_(0, size, generator=rng)
+        weights[name] = nn.Parameter(value, p.requires_grad)
+    return weights
+
+
+def _with_gradients(z: Tensor, leaves: Sequence[Tensor]) -> list[Tensor]:
+    """The output, and then each leaf's gradient along a fixed direction."""
+    leaves = [leaf for leaf in leaves if leaf.requires_grad]
+    if not z.requires_grad:
+        return [z, *map(torch.zeros_like, leaves)]
+    slope = torch.randn(z.shape, generator=torch.Generator().manual_seed(0))
+    return [z.detach(), *torch.autograd.grad(z, leaves, slope, materialize_grads=True)]
+
+
+@contextmanager
+def _on_trial(layer: PairLayer, weights: dict[str, Tensor], mode: bool = True) -> Iterator[None]:
+    """Give the layer these weights and a fixed seed. Then undo whatever happened to it."""
+    saved = {module: dict(vars(module)) for module in layer.modules()}
+    try:
+        for prefix, module in layer.named_modules():
+            for name, value in saved[module].items():
+                if isinstance(value, dict | list | set):
+                    vars(module)[name] = copy.copy(value)
+            for name, _ in list(module.named_parameters(recurse=False)):
+                setattr(module, name, weights[f"{prefix}.{name}".removeprefix(".")])
+            for name, buffer in list(module.named_buffers(recurse=False)):
+                setattr(module, name, buffer.to("cpu", copy=True))
+        layer.train(mode)
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        for module, attributes in saved.items():
+            vars(module).clear()
+            vars(module).update(attributes)
+
+
+@contextmanager
+def _blamed(layer: PairLayer, inputs: str) -> Iterator[None]:
+    """Name the user's line in an error, as a sweep and the command line show no traceback."""
+    try:
+        yield
+    except Exception as error:
+        where = ""
+        for frame, number in traceback.walk_tb(error.__traceback__):
+            if frame.f_globals["__name__"].split(".")[0] not in (*LIBRARIES, "contextlib"):
+                (line,) = traceback.StackSummary.extract(iter([(frame, number)]))
+                where = f" at {line.filename}, line {number}, `{line.line}`"
+        raise ValueError(f"{type(layer).__name__} fails on {inputs}{where}: {error}") from error
