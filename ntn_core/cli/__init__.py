@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(paper.reproduce, paper.verify, paper.benchmark),
+    *(paper.reproduce, paper.verify, paper.benchmark, paper.compare),
     *(own_graph.train, own_graph.evaluate, questions.predict, questions.score),
     *(questions.calibrate, questions.missing, questions.suspicious, own_graph.export),
     *(paper.sweep, paper.figures),

@@ -1,8 +1,9 @@
 """Commands that reproduce, check and publish the papers' experiments."""
 
+import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -87,6 +88,32 @@ def benchmark(
             runs.records.write(run.path(out / "runs"), runs.records.read(run.path(folder)))
     notebooks.reproduce(out, ["timing"])
     print((out / "figures/speed.md").read_text("utf-8"))
+
+
+def compare(
+    layers: Annotated[list[str], typer.Argument(help="Your layers, each as MODULE:CLASS.")],
+    task: Annotated[
+        list[str] | None, Option(help="graph, logic or trees. May be repeated.  [default: all]")
+    ] = None,
+    seeds: Annotated[str | None, Option(help="Two or more, such as 0,1,2.")] = None,
+    profile: Annotated[str, Option(help="quick: small and offline. paper: in full.")] = "quick",
+    out: Annotated[Path, Option(help="Where to write runs/ and figures/.")] = Path("build/compare"),
+    workers: Annotated[int | None, Option(help="[default: one per core]")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a layer of your own beside NN, NTN and Diag, and judge it against Diag.
+
+    The same command resumes. The module may lie in the current folder.
+
+    Example: ntn compare my_layers:Shifted
+    """
+    from ntn_core import lab
+
+    sys.path.append(str(Path.cwd()))
+    options: dict[str, Any] = {"seeds": seeds, "workers": workers, "scheduler": scheduler}
+    lab.compare(*layers, tasks=task, profile=profile, out=out, **options)
+    print((out / "figures/compare.md").read_text("utf-8"))
+    print(f"The figure is {out / 'figures/compare.png'}.")
 
 
 def sweep(

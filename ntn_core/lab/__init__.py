@@ -4,6 +4,7 @@ from ntn_core.lab import widgets
 from ntn_core.lab.cells import Best
 from ntn_core.lab.claims import Claim
 from ntn_core.lab.columns import Column, view
+from ntn_core.lab.compare import compare
 from ntn_core.lab.estimates import Estimate
 from ntn_core.lab.results import authors_logic, curves, published, recorded
 from ntn_core.lab.shell import answer, say, source
@@ -44,6 +45,7 @@ __all__ = [
     "best_runs",
     "by_model",
     "colour",
+    "compare",
     "curves",
     "legend",
     "logarithmic",

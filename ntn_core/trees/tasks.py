@@ -13,7 +13,7 @@ from ntn_core.common.progress import columns
 from ntn_core.files import EXAMPLES
 from ntn_core.runs import Result, Source, Task, Training
 from ntn_core.trees import sentiment
-from ntn_core.trees.data import load_sst
+from ntn_core.trees.data import generate, load_sst
 from ntn_core.trees.model import Model, Settings, load
 from ntn_core.trees.reading import Tree, parse
 from ntn_core.trees.training import fit
@@ -53,6 +53,21 @@ def generated() -> Source:
     bank = parse(re.sub(r"(?<=\()\w+", lambda label: scale[label[0]], text))
     splits = Treebank(bank[:200], bank[200:240], bank[240:])
     return Source.of("opinions", splits, "generated opinions")
+
+
+@cache
+def minima_and_maxima() -> Source:
+    """`generate`'s trees, with two digits to a label. The test trees are larger than any other.
+
+    They tell layers apart, which the example file cannot: even NN gets all of that right.
+    """
+
+    def bank(count: int, operators: range, seed: int) -> list[Tree]:
+        text = "\n".join(map(str, generate(count, operators, seed)))
+        return parse(re.sub(r"(?<=\()\d", lambda label: str(int(label[0]) // 2), text), "all")
+
+    splits = bank(1000, range(1, 4), 0), bank(300, range(4, 8), 1), bank(500, range(8, 16), 2)
+    return Source.of("minima and maxima", Treebank(*splits), "generated minima and maxima")
 
 
 def _fit(settings: Settings, bank: Treebank) -> Model:
