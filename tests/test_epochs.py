@@ -117,9 +117,7 @@ def test_a_classifier_predicts_the_labels_that_its_accuracy_counts(tasks):
     assert chances.tolist() == pytest.approx(logits.sigmoid().tolist())
 
 
-def test_a_checkpoint_that_cannot_be_written_does_not_end_the_training(
-    tasks, tmp_path, monkeypatch
-):
+def test_an_unwritable_checkpoint_does_not_end_the_training(tasks, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "INTERVAL", 0)
     with pytest.warns(UserWarning, match="no checkpoint, but training goes on"):
         model = tasks["paper"][0](epochs=2, checkpoint=tmp_path)

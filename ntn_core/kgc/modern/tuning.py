@@ -133,6 +133,4 @@ class Search:
         best_before = np.maximum.accumulate(np.append(-np.inf, curve[:-1]))
         last_gain = 1 + np.flatnonzero(curve > best_before + CLEAR_GAIN)[-1]
         shortest = min(last_gain + self._settings.patience, self._settings.epochs)
-        if winner.trained:  # Its gains count only if they also beat the model that it continues.
-            shortest = len(curve)
         return self._lost + losing < _BUDGET * shortest
