@@ -13,6 +13,7 @@ ASIDE = re.compile(r"\s*(?:[;#%*]|//|/\*|```|(?:<[^<>]*>[^()<>]*)+$)")
 
 _TOKEN = re.compile(r"[()]|[^() \t\r\n\f\v\ufeff]+")  # A no-break space belongs to its word.
 _ESCAPING_TOKEN = re.compile(r"[()]|(?:\\[()]|[^() \t\r\n\f\v\ufeff])+")
+_PADDING = re.compile(r"(?<!\xa0)\xa0++(?=[()])|(?<=[()])\xa0+")
 _STEP = {"(": 1, ")": -1}
 _WRAPPERS = ("ROOT", "TOP", "VROOT", "S1")
 
@@ -27,10 +28,14 @@ def split(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
         if re.match(r"\d+(?:\t[^\t()]*){7}", line):
             cause = "this is CoNLL, a format of dependencies. Only bracketed trees can be read"
             raise FileError(f"{place}: {cause}")
+        if "\xa0" in line:  # From a web page, it may stand for every space.
+            line = _PADDING.sub(" ", line) if " " in line else line.replace("\xa0", " ")
         for token in (_ESCAPING_TOKEN if re.search(r"\\\(|\\\)\)", line) else _TOKEN).findall(line):
             if depth == 0:
                 if token != "(":
-                    what = "')' closes nothing" if token == ")" else f"{token!r} is in no bracket"
+                    what = (
+                        "')' closes nothing" if token == ")" else f"{token[:40]!r} is in no bracket"
+                    )
                     raise FileError(f"{place}: {what}")
                 first = place
             if token == ")" and tokens[-1] == "(":

@@ -79,9 +79,8 @@ def read_trees(
             formats.read_table(file, kind, tabular.is_header, 2, **options)
         )
         found = _one_each((place, normalize("NFC", cell)) for place, cell in cells)
-        if roots is None:
+        if not roots:
             return _built(found, labels)
-        roots = [normalize("NFC", root) for root in roots]
         labels = labels or labelling.of_treebank(found, roots)
         return list(map(_with_root, _built(found, labels), roots))
 

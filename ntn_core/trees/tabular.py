@@ -1,9 +1,10 @@
 """Trees in one column of a table, with their roots' labels perhaps in another."""
 
 import re
+from collections import Counter
+from unicodedata import normalize
 
-import numpy as np
-
+from ntn_core.common.spelling import spellings
 from ntn_core.common.tables.table import UNUSABLE, Grid, Table
 from ntn_core.common.text import FileError
 from ntn_core.trees.brackets import ASIDE
@@ -19,35 +20,42 @@ def is_table(head: list[str]) -> bool:
 
 
 def is_header(cells: list[str]) -> bool:
-    titled = any(cell.casefold() in ("tree", "parse") for cell in cells)
-    return titled and len(cells) > 1 and "(" not in "".join(cells)
+    titled = any(x.casefold() in ("tree", "parse") or _LABEL.fullmatch(x) for x in cells)
+    return titled and len(cells) > 1 and "(" not in normalize("NFKC", "".join(cells))
 
 
-def columns(table: Table) -> tuple[list[tuple[str, str]], list[str] | None]:
+def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
     """Each tree's place and text, and the labels if a column has them."""
-    titles, first, word = table.titles, 0, "row"
+    titles, first, above = table.titles, 0, []
     if isinstance(table, Grid):
-        starts = (i for i in range(len(table.places)) if any(x[:1] == "(" for x in table.row(i)))
-        if (first := next(starts, -1)) < 0:
+        for first in range(len(table.places)):
+            if any(normalize("NFKC", cell[:1]) == "(" for cell in table.row(first)):
+                break
+            above = table.row(first)
+        else:
             raise FileError("it holds no tree")
-        titles = table.row(first - 1) if first else [""] * table.sizes[0]
-        word = "line" if table.lined else "row"
-        for row in first + np.flatnonzero(table.sizes[first:] > len(titles)):
-            if any(table.row(row)[len(titles) :]):
+        titles = above if is_header(above) else [""] * table.sizes[first]
+        for row in range(first, len(table.places)):
+            if table.sizes[row] > len(titles) and any(table.row(row)[len(titles) :]):
                 raise table.error("too many fields. Quote a tree that holds the delimiter", row)
-    cells = {i: table.column(i)[first:] for i in range(len(titles))}
-    trees = [i for i, x in cells.items() if x.where(lambda cell: cell[:1] == "(").mean() > 0.5]
+    cells = [table.column(i)[first:] for i in range(len(titles))]
+    trees = [x for x in cells if x.where(lambda cell: cell[:1] == "(").mean() > 0.5]
     if len(trees) != 1:
         raise FileError(f"{len(trees)} of its columns hold bracketed trees. Exactly one must")
-    texts = cells.pop(trees[0]).texts()
-    placed = [(f"{word} {x}", text) for x, text in zip(table.places[first:], texts, strict=True)]
-    found = [i for i in cells if _LABEL.fullmatch(titles[i])]
-    if not any(titles):  # Ids and sentences do not repeat, though a few labels need not either.
-        found = [i for i, x in cells.items() if any(x.names) and len(x.names) < max(len(texts), 3)]
+    word = "line" if isinstance(table, Grid) and table.lined else "row"
+    places = (f"{word} {place}" for place in table.places[first:])
+    placed = list(zip(places, trees[0].texts(), strict=True))
+    found = [x for x, title in zip(cells, titles, strict=True) if _LABEL.fullmatch(title)]
+    if not any(titles):  # Ids and sentences do not repeat, though two labels need not either.
+        found = [x for x in cells if any(x.names) and len(x.names) < max(len(placed), 3)]
+    found = [x for x in found if x is not trees[0]]
     if len(found) > 1:
         raise FileError("several columns could hold the labels. Title only one of them label")
-    labels = cells[found[0]].texts().tolist() if found else None
-    for row, label in enumerate(labels or (), first):
+    labels = [normalize("NFC", cell) for x in found for cell in x.texts()]
+    if set(filter(None, above)) & set(labels):
+        raise table.error("this row has a label, but no tree", first - 1)
+    for row, label in enumerate(labels, first):
         if label.startswith(UNUSABLE):
             raise table.error(f"the label is {label[1:]}", row)
-    return placed, labels
+    usual = spellings(Counter(filter(None, labels)))
+    return placed, [usual.get(label, label) for label in labels]

@@ -47,6 +47,7 @@ def test_labels_on_the_root_alone(text, labels):
     "saved",
     [
         "pos\t((the film) shines)\nneg\t(it (drags ,))\n",
+        "Reviews\t\n\npos\t((the\xa0film)\xa0shines)\nneg\t(it (drags ,))\n",
         "((the film) shines)\tpos\n(it (drags ,))\tneg\n",
         'Sentiment;Source;Tree\npos;x;((the film) shines)\nneg;x;"(it (drags ,))"\n',
         'tree,label\n(pos (the film) shines),pos\n"(neg it (drags ,))",neg\n',
@@ -60,6 +61,11 @@ def test_labels_beside_the_trees(saved, tmp_path):
         "(pos (_ (_ the) (_ film)) (_ shines))",
         "(neg (_ it) (_ (_ drags) (_ ,)))",
     ]
+
+
+def test_a_column_of_labels_has_one_spelling_for_each(tmp_path):
+    (tmp_path / "bank").write_text("label,tree\npos,(a b)\nPOS,(b a)\npos,(a a)\nneg,(b b)\n")
+    assert [tree.label for tree in trees.read_trees(tmp_path / "bank")] == [*["pos"] * 3, "neg"]
 
 
 def test_a_list_or_series_has_one_tree_in_each_item():
@@ -111,6 +117,7 @@ def test_a_tree_without_any_label():
         (b"(s (np le film) (vp tombe))", "line 1: 'np' .* labels or words"),
         (b"(((le film) tombe) bien)\n(il (tombe bien))", "line 2: 'il' could be a label or a word"),
         (b"tree,label\n(a b),x\n(a , b),y\n", "line 3: too many fields"),
+        (b"x\ta b\nx\t(a b)\ny\t(b a)\nx\t(b b)\n", "line 1: .* no tree"),
         (b"1\t(a b)\t(c d)\n", "2 of its columns"),
         (gzip.compress(CLEAN.encode())[:-9], "bank: "),
         (b"(1 " * 10_000 + b"a" + b")" * 10_000, "line 1: .* limit of 1,000 levels"),

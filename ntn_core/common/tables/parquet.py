@@ -25,7 +25,8 @@ def read(path: Path) -> Table:
             raise FileError(f"the Parquet file is cut short or damaged ({error})") from None
 
     with reading():
-        about, schema = parquet.read_metadata(path), parquet.read_schema(path)
+        source = pyarrow.OSFile(str(path))  # It stays open, since a pipe's copy is soon deleted.
+        about, schema = parquet.read_metadata(source), parquet.read_schema(source)
     titles = [name for name in schema.names if not name.startswith("__index_level_")]
     sizes, spelt_out = dict.fromkeys(titles, 0), set()
     for group in map(about.row_group, range(about.num_row_groups)):
@@ -41,9 +42,9 @@ def read(path: Path) -> Table:
             return Column(np.zeros(about.num_rows, np.intc), [as_text([])])
         check_size(sizes[name])
         with reading():  # A repeated text stays one text, however long it is.
-            file = parquet.ParquetFile(path, read_dictionary=list({name} - spelt_out))
+            file = parquet.ParquetFile(source, read_dictionary=list({name} - spelt_out))
             values = file.read([name])[name].combine_chunks().dictionary_encode()
-        names = [*values.dictionary.to_pylist(), None]
+        names = [*values.dictionary.to_pylist(), ""]
         codes = values.indices.cast("int32").fill_null(len(names) - 1).to_numpy()
         return Column(codes, names)[:].map(as_text)
 

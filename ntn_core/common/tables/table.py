@@ -31,7 +31,7 @@ def as_text(value: Any) -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, float | np.floating):
-        if abs(value) >= 2**53:
+        if abs(float(value)) >= 2**53:
             return f"{UNUSABLE}{value}, a number too large to be exact"
         return str(int(value) if value == int(value) else value)
     if isinstance(value, datetime.datetime):

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from ntn_core.common.spelling import folded
 from ntn_core.common.tables.table import Column, Grid, Table
 from ntn_core.common.text import option
 from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
@@ -11,9 +12,7 @@ from ntn_core.kgc.reading.titles import NUMBER, roles
 
 _TITLE = re.compile(r"[^\W\d][^\d/:]*\d?")
 _OPENED, _CLOSED = re.compile(r"[^([{<]*[([{<][^)\]}>]*"), re.compile(r"[^([{<]*[)\]}>].?")
-_VERB = re.compile(
-    r"(?:is|has)[_ A-Z].*|[a-z]+.*(?:[_ ](?i:at|in|of|to|by|with|on)|At|In|Of|To|By)"
-)
+_VERB = re.compile(r"(?:is|has)[_ A-Z].*|[a-z].*(?:[_ ](?i:at|in|of|to|by|with|on)|At|In|Of|To|By)")
 
 
 def settled(
@@ -54,8 +53,10 @@ def settled(
 def _starts_with_titles(facts: list[Column]) -> bool:
     """Whether the first row's names are in no other row, which would be rare for a fact."""
     firsts, rows = [column.names[column.codes[0]] for column in facts], len(facts[0].codes)
-    counts = [np.bincount(column.codes) for column in facts]
-    if rows < 3 or not all(map(_TITLE.fullmatch, firsts)) or any(x[0] > 1 for x in counts):
+    if rows < 3 or not all(map(_TITLE.fullmatch, firsts)):
+        return False
+    counts = [np.bincount(column.map(folded).codes) for column in facts]
+    if any(x[0] > 1 for x in counts):
         return False
     chance = np.prod([(x == 1).sum() / rows for x in counts])
     if any(name in column.names[1:] for name in firsts for column in facts):

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from ntn_core.common import text
+from ntn_core.common.spelling import spellings
 from ntn_core.kgc.graph import COLUMNS, SPLITS
-from ntn_core.kgc.reading.names import spellings
 from ntn_core.kgc.reading.reader import TripleFileError, read_triples
 
 _STEMS = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test|testing"}

@@ -155,8 +155,8 @@ def _likely(table: Table, titles: list[str], found: list[list[int]]) -> str:
         return f"columns= (--columns) with {', '.join(COLUMNS[:: 4 - len(found)])}"
     if len(found) == 3 and known[1] is None:
         middle = picks[known[0] is None]
-        known[1] = min(picks, key=lambda i: (len(cells[i]), i != middle))
-        picks.remove(known[1])
+        picks.remove(relation := min(picks, key=lambda i: (len(cells[i]), i != middle)))
+        known[1] = relation
     return option("columns", ",".join(str(1 + (picks.pop(0) if i is None else i)) for i in known))
 
 

@@ -1,13 +1,12 @@
 """Names that are spelt in several ways, or that carry what is no part of them."""
 
 import re
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
+from ntn_core.common.spelling import folded, spellings
 from ntn_core.common.tables.table import Column
 
 _POINTED = re.compile(r"-?\d+\.0")
@@ -29,17 +28,6 @@ def tidied(facts: list[Column], notes: list[str]) -> list[Column]:
     return [ends[0], *middle, ends[1]]
 
 
-def _folded(name: str) -> str:
-    return normalize("NFKC", name).casefold().removesuffix(".")
-
-
-def spellings(counts: Mapping[str, int] | Any) -> dict[str, str]:
-    """From each rarer spelling of a relation to its commonest. An address has only one."""
-    ranked = sorted((count, name) for name, count in counts.items() if "://" not in name)
-    usual = {_folded(name): name for _, name in ranked}
-    return {name: usual[_folded(name)] for _, name in ranked if usual[_folded(name)] != name}
-
-
 def one_spelling(relations: Column, notes: list[str]) -> Column:
     usual = spellings(dict(zip(relations.names, np.bincount(relations.codes), strict=True)))
     if usual:
@@ -51,7 +39,7 @@ def one_spelling(relations: Column, notes: list[str]) -> Column:
 def lookalikes(entities: list[str]) -> list[str]:
     """Turkey and turkey are two things, and so may be two names that differ in a no-break space."""
     seen: dict[str, str] = {}
-    pairs = [(seen.setdefault(_folded(name), name), name) for name in dict.fromkeys(entities)]
+    pairs = [(seen.setdefault(folded(name), name), name) for name in dict.fromkeys(entities)]
     if not (twins := [f"{a!r} and {b!r}" for a, b in pairs if a != b]):
         return []
     return [

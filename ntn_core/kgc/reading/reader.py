@@ -118,7 +118,7 @@ class _Reading:
         self.count, self.skip = count, whole("skip_rows", skip_rows, 0)
         self.is_file = isinstance(source, str | os.PathLike)
         self.is_rdf = isinstance(source, pd.DataFrame) and source.attrs.get("rdf", False)
-        self.name = os.fspath(self.source) if self.is_file else "the table"
+        self.name = str(source) if self.is_file else "the table"
         self.kind = "rows"
         self.notes: list[str] = []
 

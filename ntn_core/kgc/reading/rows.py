@@ -38,7 +38,7 @@ def of_facts(
         if table.lined:
             skipped |= _comments(table, cells, data & ~skipped, flawed | misfit, comments)
     if (skipped := skipped & data).any():
-        line = table.places[skipped.argmax()]
+        line = table.places[int(skipped.argmax())]
         notes.append(f"skipped {skipped.sum():,} comment(s) or header(s), first on line {line}")
     if not len(rows := np.flatnonzero(data & ~skipped)):
         raise table.error("no triples", -1)
@@ -60,7 +60,7 @@ def _misfits(table: Grid, found: Layout, sheet: bool) -> np.ndarray:
     if found.chosen:
         return (table.sizes <= max(found.columns)) & (not sheet)
     misfit = (table.sizes < found.width) & (not sheet)
-    for row in np.flatnonzero((table.sizes > found.width) | bool(found.margin)):
+    for row in np.flatnonzero((table.sizes > found.width) | bool(found.margin)).tolist():
         cells = table.row(row)
         misfit[row] |= any(cells[: found.margin]) or any(cells[found.width :])
     return misfit

@@ -16,8 +16,8 @@ _ENDS = re.findall(
     头实体/尾实体 实体1/实体2""",
 )
 _LAST_ENDS = [("x_name", "y_name"), ("x_index", "y_index")]  # PrimeKG's: the first that fits.
-_NO_FACT = ("relation", "predicate", "beziehung", "prädikat", "prédicat", "relación", "predicado")
-_NO_FACT += ("relazione", "predicato", "отношение", "предикат", "关系")
+_NO_FACT = ["relation", "predicate", "beziehung", "prädikat", "prédicat", "relación", "predicado"]
+_NO_FACT += ["relazione", "predicato", "отношение", "предикат", "关系"]
 _RELATIONS = (*_NO_FACT, "relationship", "rel", "pred", "relationtype", "edgetype")
 _MAYBE_RELATIONS = ("property", "edge", "type", "label", "verb", "link", "interaction", "r", "p")
 _TYPED = re.compile(  # What Neo4j puts round a role, and a type after a title.
