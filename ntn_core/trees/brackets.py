@@ -30,7 +30,8 @@ def split(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
             raise FileError(f"{place}: {cause}")
         if "\xa0" in line:  # From a web page, it may stand for every space.
             line = _PADDING.sub(" ", line) if " " in line else line.replace("\xa0", " ")
-        for token in (_ESCAPING_TOKEN if re.search(r"\\\(|\\\)\)", line) else _TOKEN).findall(line):
+        escapes = "\\(" in line or ("\\))" in line and line.count("(") != line.count(")"))
+        for token in (_ESCAPING_TOKEN if escapes else _TOKEN).findall(line):
             if depth == 0:
                 if token != "(":
                     what = (
@@ -56,7 +57,8 @@ def _unwrapped(tokens: list[str]) -> list[str]:
     if tokens[1] == "(" and len(tokens) > 6 and tokens[-5:-3] == ["(", "ID"]:
         tokens = [*tokens[:-5], ")"]
     for _ in range(2):  # As in ( (ROOT (S ...))).
-        inside = tokens[2 if tokens[1] in _WRAPPERS else 1 : -1]
+        name = tokens[1].upper() if tokens[4:5] == ["("] else tokens[1]  # Not (root (beer float)).
+        inside = tokens[2 if name in _WRAPPERS else 1 : -1]
         if inside[:1] != ["("] or 0 in accumulate(_STEP.get(x, 0) for x in inside[:-1]):
             break
         tokens = inside

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from ntn_core.common.text import FileError
 
 NO_LABEL = ("_", "?")
-_TAG = re.compile(r"[!-`{-~]+")  # ASCII with no small letter, as in NP-SBJ or 3.
+_TAG = re.compile(r"(?![AI]$)[!-`{-~]+")  # ASCII with no small letter, as in NP-SBJ or 3.
 _PLAIN_WORD = re.compile(r"[Tt]h(?:e|is|at|ese)|is|was|are|were|very|our")
 _CHOOSE = 'Say where the labels stand: labels="all", labels="root" or labels="none"'
 
@@ -21,6 +22,12 @@ def _has_loose_word(tokens: list[str]) -> bool:
     """Whether, if every bracket has a label, some word has no bracket of its own."""
     words = (i for i, x in enumerate(tokens) if x not in ("(", ")") and tokens[i - 1] != "(")
     return any(tokens[i - 2] != "(" or tokens[i + 1] != ")" for i in words)
+
+
+def _tidy(trees: list[list[str]], labels: set[str]) -> bool:
+    """Whether each word would have a bracket of its own, and few `labels` would also be words."""
+    words = {x for tokens in trees for before, x in pairwise(tokens) if before != "("}
+    return len(labels & words) < max(2, len(labels) / 4) and not any(map(_has_loose_word, trees))
 
 
 def of_treebank(trees: Sequence[tuple[str, list[str]]], given: Sequence[str] = ()) -> str:
@@ -38,7 +45,7 @@ def of_treebank(trees: Sequence[tuple[str, list[str]]], given: Sequence[str] = (
     plain = {x for x in {*inner, *roots} if x and _PLAIN_WORD.fullmatch(x)}
     if plain & roots:
         return "none"
-    if tagged or (inner and not plain and not any(_has_loose_word(x) for _, x in trees)):
+    if tagged or (inner and not plain and _tidy([x for _, x in trees], {*inner} - tags)):
         if bare:
             raise FileError(f"{bare[0]}: a bracket lacks its label, or its word. {_CHOOSE}")
         return "all"

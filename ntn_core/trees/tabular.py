@@ -24,6 +24,10 @@ def is_header(cells: list[str]) -> bool:
     return titled and len(cells) > 1 and "(" not in normalize("NFKC", "".join(cells))
 
 
+def _is_few_words(cells: list[str]) -> bool:
+    return len(cells) <= 5 and "".join(cells).isalpha()
+
+
 def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
     """Each tree's place and text, and the labels if a column has them."""
     titles, first, above = table.titles, 0, []
@@ -40,15 +44,17 @@ def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
                 raise table.error("too many fields. Quote a tree that holds the delimiter", row)
     cells = [table.column(i)[first:] for i in range(len(titles))]
     trees = [x for x in cells if x.where(lambda cell: cell[:1] == "(").mean() > 0.5]
+    if len(table.places) == 1 and len(trees) == len(cells):  # JSON's list of strings.
+        return [(f"item {i}", x.names[0]) for i, x in enumerate(trees)], []
     if len(trees) != 1:
         raise FileError(f"{len(trees)} of its columns hold bracketed trees. Exactly one must")
     word = "line" if isinstance(table, Grid) and table.lined else "row"
     places = (f"{word} {place}" for place in table.places[first:])
     placed = list(zip(places, trees[0].texts(), strict=True))
     found = [x for x, title in zip(cells, titles, strict=True) if _LABEL.fullmatch(title)]
-    if not any(titles):  # Ids and sentences do not repeat, though two labels need not either.
-        found = [x for x in cells if any(x.names) and len(x.names) < max(len(placed), 3)]
-    found = [x for x in found if x is not trees[0]]
+    if not any(titles):  # Ids and sentences do not repeat, and a few labels are words.
+        found = [x for x in cells if len(x.names) < len(placed) or _is_few_words(x.names)]
+    found = [x for x in found if x is not trees[0] and (any(titles) or any(x.names))]
     if len(found) > 1:
         raise FileError("several columns could hold the labels. Title only one of them label")
     labels = [normalize("NFC", cell) for x in found for cell in x.texts()]

@@ -52,6 +52,7 @@ def test_labels_on_the_root_alone(text, labels):
         'Sentiment;Source;Tree\npos;x;((the film) shines)\nneg;x;"(it (drags ,))"\n',
         'tree,label\n(pos (the film) shines),pos\n"(neg it (drags ,))",neg\n',
         '[{"label": "pos", "t": "((the film) shines)"}, {"label": "neg", "t": "(it (drags ,))"}]',
+        '["(pos (the film) shines)", "(ROOT (neg it (drags ,)))"]',
         "# one\n(TOP (pos (the film) shines))\n% two\n( (neg it (drags ,)) (ID x.2))\n",
     ],
 )
@@ -118,6 +119,7 @@ def test_a_tree_without_any_label():
         (b"(((le film) tombe) bien)\n(il (tombe bien))", "line 2: 'il' could be a label or a word"),
         (b"tree,label\n(a b),x\n(a , b),y\n", "line 3: too many fields"),
         (b"x\ta b\nx\t(a b)\ny\t(b a)\nx\t(b b)\n", "line 1: .* no tree"),
+        (b"(x (a b) (c d))\n(y (b a) (d c))", "line 1: 'a' .* labels or words"),
         (b"1\t(a b)\t(c d)\n", "2 of its columns"),
         (gzip.compress(CLEAN.encode())[:-9], "bank: "),
         (b"(1 " * 10_000 + b"a" + b")" * 10_000, "line 1: .* limit of 1,000 levels"),

@@ -12,7 +12,7 @@ from ntn_core.common.text import MAX_LINE, FileError, Lines, option
 _SPOKEN = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _QUOTED = re.compile(r'=?"((?:[^"]|"")*+)"')  # Excel keeps 007 as text by writing ="007".
 _SPANNING = re.compile(r'(?<![^\n\t,;|])"[^"\n]*\n[^"]*"(?![^\n\t,;|])')
-_RULE = re.compile(r"(?=.*(?:---|===|\| *:?-))[-=+:|,;\s]+|```\w*\s*")  # Or Markdown's fence.
+_RULE = re.compile(r"(?=(?:[^-=_]*+[-=_]){2})[-=_+:|,;\s]+|```\w*\s*")  # Or Markdown's fence.
 _ADVICE = f"Mend it, or pass {option('quotes', False)} if quotes are part of the names"
 
 
@@ -73,7 +73,7 @@ def _split(lines: Lines, delimiter: str, quotes: bool | None) -> Rows:
     separator = None if delimiter == " " else delimiter
     between = f'"{delimiter}"'
     for number, line in lines:
-        if line[:1] in "-=+:|` " and _RULE.fullmatch(line):
+        if line[:1] in "-=_+:|` " and _RULE.fullmatch(line):
             continue
         if '"' in line and quotes is not False:
             cells = line[1:-1].split(between)  # Right if each cell is quoted and holds no quote.

@@ -10,7 +10,8 @@ from ntn_core.common.text import option
 from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
 from ntn_core.kgc.reading.titles import NUMBER, roles
 
-_TITLE = re.compile(r"[^\W\d][^\d/:]*\d?")
+_TITLE = re.compile(r"(?!.*[A-Za-z_]\d\d)[^\W\d][^/:]*")  # Not an id, nor an address.
+_RELATION = re.compile(r"(?i)relati(?!ve)|pr[eéä]di[ck]a|^(?:rel(?:$|[_ ])|(?:link|verb|edge)$)")
 _OPENED, _CLOSED = re.compile(r"[^([{<]*[([{<][^)\]}>]*"), re.compile(r"[^([{<]*[)\]}>].?")
 _VERB = re.compile(r"(?:is|has)[_ A-Z].*|[a-z].*(?:[_ ](?i:at|in|of|to|by|with|on)|At|In|Of|To|By)")
 
@@ -56,6 +57,8 @@ def _starts_with_titles(facts: list[Column]) -> bool:
     if rows < 3 or not all(map(_TITLE.fullmatch, firsts)):
         return False
     counts = [np.bincount(column.map(folded).codes) for column in facts]
+    if counts[1][0] == 1 and _RELATION.search(firsts[1]):
+        return True
     if any(x[0] > 1 for x in counts):
         return False
     chance = np.prod([(x == 1).sum() / rows for x in counts])
@@ -86,7 +89,7 @@ def _in_order(
             notes.append(f"the relation was read from column {found.columns[order[1]] + 1}")
             return [facts[i] for i in order]
         mingles = len(middles & end) / len(middles | end) > len(few & end) / len(few | end)
-        varied = order[1] == 2 and len(middles) >= max(4, 2 * len(few))
+        varied = len(middles) >= (max(4, 2 * len(few)) if order[1] else max(20, 5 * len(few)))
         varied &= weights or not few & end
         odd = many and len(few) < len(middles) and (mingles or varied)
         if weights and order[1] == 2:

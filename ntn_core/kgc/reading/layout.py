@@ -149,6 +149,7 @@ def _likely(table: Table, titles: list[str], found: list[list[int]]) -> str:
     known = [places[0] if places else None for places in found]
     free = [i for i, title in enumerate(titles) if title and i not in {*known, *table.bulky}]
     cells = {i: table.column(i)[-SAMPLE:].names for i in free[:8] if not MEASURE.search(titles[i])}
+    cells = {i: names for i, names in cells.items() if re.search(r"\w", "".join(names))}
     words_first = sorted(cells, key=lambda i: bool(NUMBER.fullmatch(cells[i][-1])))
     picks = sorted(words_first[: known.count(None)])
     if len(picks) < known.count(None):

@@ -30,7 +30,7 @@ _MAY_SAY = re.compile(r"label|gold|verdict|judge?ment|target|y|fact|exists|\d*")
 _MAY_HIDE = re.compile(
     r"label|verdict|judge?ment|class|status|polarity|result|annotation|deleted|retracted|exclude"
 )
-_FILLERS = re.compile(r"\b(?:is|was|a|the|ground|triple|edge|flag|value|sample|example)\b")
+_FILLERS = re.compile(r"\b(?:is|was|a|the|this|ground|triple|edge|flag|value|sample|example)\b")
 _KEY = re.compile(r"(?:\b(?:id|index)|unnamed \d+)$")
 
 
@@ -69,7 +69,7 @@ def _is_weight(cell: str) -> bool:
 
 
 def _false_rows(column: Column, title: str, called: str) -> np.ndarray:
-    asked = " ".join(_FILLERS.sub("", title).split()).removesuffix(" fact")
+    asked = " ".join(_FILLERS.sub("", title).split()).removesuffix(" fact").removeprefix("fact ")
     asked = "" if PLACEHOLDER.fullmatch(asked.replace(" ", "")) else asked
     negated = bool(_BAD.fullmatch(asked) or re.fullmatch(f"not (?:{_GOOD.pattern})", asked))
     certain = negated or bool(re.fullmatch(f"(?:{_GOOD.pattern})(?: label)?", asked))
@@ -94,8 +94,9 @@ def _false_rows(column: Column, title: str, called: str) -> np.ndarray:
     mostly = 2 * marked > said.where(bool).sum() and len(kinds) > 1
     if odd or MEASURE.search(title):
         mostly &= kinds >= {"true", "false"} and not (odd and MEASURE.search(title))
-    few = _MAY_HIDE.fullmatch(asked) and 1 < len(kinds) < min(5, len(false))
-    if certain or mostly or few:
+    worded = any(meaning(x) in ("true", "false") and x[1:].isalpha() for x in column.names)
+    suspect = worded or title.startswith("is ") or _MAY_HIDE.fullmatch(asked)
+    if certain or mostly or (suspect and 1 < len(kinds) < min(5, len(false))):
         shown = ", ".join(repr(x.lstrip(UNUSABLE)[:40]) for x in (odd or column.names)[:4])
         raise FileError(
             f"{called} may say which rows are true, but its marks ({shown}) leave that unclear. "

@@ -10,14 +10,19 @@ from ntn_core.common.spelling import folded, spellings
 from ntn_core.common.tables.table import Column
 
 _POINTED = re.compile(r"-?\d+\.0")
+_ROUND_A_ROW = [  # A first and a last cell. What is outside the groups goes, if every row has it.
+    (re.compile(r"(?:[-*•]|\d+\.) (.+)"), re.compile("(.+)")),
+    (re.compile("(.+)"), re.compile("(.+);")),
+    (re.compile(r"[(\[<{] ?([^()[\]<>{}]+)"), re.compile(r"([^()[\]<>{}]+?) ?[)\]>}][,.]?")),
+]
 
 
 def tidied(facts: list[Column], notes: list[str]) -> list[Column]:
     """A file's names, with each accent joined to its letter, however the system stored it."""
     heads, *middle, tails = (column.map(partial(normalize, "NFC")) for column in facts)
-    opened, closed = re.compile(r"[(\[] ?([^()[\]]+)"), re.compile(r"([^()[\]]+?) ?[)\]][,.]?")
-    if all(map(opened.fullmatch, heads.names)) and all(map(closed.fullmatch, tails.names)):
-        heads, tails = heads.map(partial(opened.sub, r"\1")), tails.map(partial(closed.sub, r"\1"))
+    for start, end in _ROUND_A_ROW:
+        if all(map(start.fullmatch, heads.names)) and all(map(end.fullmatch, tails.names)):
+            heads, tails = heads.map(partial(start.sub, r"\1")), tails.map(partial(end.sub, r"\1"))
     ends = [heads, tails]
     for i, (column, other) in enumerate([(heads, tails), (tails, heads)]):
         if all(map(_POINTED.fullmatch, column.names)) and all(map(str.isdecimal, other.names)):

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -11,9 +12,10 @@ import pandas as pd
 from ntn_core.checks import whole
 from ntn_core.common import text
 from ntn_core.common.tables import formats
-from ntn_core.common.tables.table import Column, Grid, from_frame, from_rows
+from ntn_core.common.tables.table import Column, Grid, from_frame
 from ntn_core.kgc.graph import COLUMNS
 from ntn_core.kgc.reading import doubts, layout, marks, names, rdf, rows
+from ntn_core.kgc.reading.titles import is_header
 
 Triples: TypeAlias = str | os.PathLike | pd.DataFrame | list | tuple | np.ndarray
 
@@ -124,25 +126,21 @@ class _Reading:
 
     def open(self, **options: Any) -> None:
         source = self.source
-        if isinstance(source, pd.DataFrame):
+        if not self.is_file:
+            if not isinstance(source, pd.DataFrame):
+                one_row = len(source) and np.isscalar(source[0])
+                source = pd.DataFrame([source] if one_row else source, dtype=object)
             self.table = from_frame(source)
-        elif not self.is_file:
-            self.table = from_rows(source if _nested(source) else [source], 0)
-        else:
-            with text.regular_file(source) as path:
-                self.kind, head = formats.kind_of(path, self.skip)
-                if not options.get("delimiter") and (form := rdf.form_of(path, head)):
-                    lines = islice(text.lines(path, options.get("encoding")), self.skip, None)
-                    self.table, self.is_rdf = rdf.read(lines, form, self.skip), True
-                    return
-                self.table = formats.read_table(
-                    path,
-                    self.kind,
-                    lambda cells: layout.is_header(cells, self.count),
-                    self.count,
-                    skip_rows=self.skip,
-                    **options,
-                )
+            return
+        with text.regular_file(source) as path:
+            self.kind, head = formats.kind_of(path, self.skip)
+            if not options.get("delimiter") and (form := rdf.form_of(path, head)):
+                lines = islice(text.lines(path, options.get("encoding")), self.skip, None)
+                self.table, self.is_rdf = rdf.read(lines, form, self.skip), True
+                return
+            header = partial(is_header, count=self.count)
+            options["skip_rows"] = self.skip
+            self.table = formats.read_table(path, self.kind, header, self.count, **options)
 
     def facts(
         self,
@@ -157,7 +155,7 @@ class _Reading:
         if not len(table.places):
             raise text.FileError("no triples", 1 if self.is_file else None)
         if isinstance(table, Grid) and header is None and not self.is_file:
-            header = not as_given and layout.is_header(table.row(0), self.count)
+            header = not as_given and is_header(table.row(0), self.count)
         self.layout = found = layout.find(table, columns, header, self.count, self.notes)
         sheet = self.kind == "workbook"
         self.rows, facts = rows.of_facts(table, found, comments, questions, sheet, self.notes)
@@ -170,7 +168,3 @@ class _Reading:
     def tell(self) -> None:
         for note in self.notes:
             warnings.warn(f"{self.name}: {note}", stacklevel=3)
-
-
-def _nested(rows: Any) -> bool:
-    return not len(rows) or (np.iterable(rows[0]) and not isinstance(rows[0], str))

@@ -10,8 +10,8 @@ from ntn_core.kgc.graph import COLUMNS
 from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
 
 BLANKS = ("", "?")
-_SIGNED = re.compile(r"#|(?:%+|//)(?: |$)")
-_REMARK = re.compile(r"##|(?:#|%+|//) ")
+_SIGN = re.compile(r"(?:#|%+|//|--|;)(.*)", re.DOTALL)
+_REMARK = re.compile(r"##|(?:#|%+|//|--|;) ")
 
 
 def of_facts(
@@ -71,21 +71,23 @@ def _comments(
 ) -> np.ndarray:
     """#tag may be a name. It is one if it is also a tail, or if most rows start like that."""
     first = table.column(0)
-    signed = first.where(_SIGNED.match) & data
-    if comments or not signed.any():
+    if not (signed := first.where(_SIGN.match) & data).any():
         return signed
     on_top = np.logical_and.accumulate(signed | ~data)
     alone = first.where({"#", "%", "//"}.__contains__)  # As spaces part "# a remark".
     remarks = first.where(_REMARK.match) | (alone & (unfit | on_top))
+    starts = set(first[data & ~signed].names)
+    struck = first.where(lambda cell: (sign := _SIGN.match(cell)) and sign[1] in starts)
+    signed &= remarks | struck | first.where(lambda cell: cell.startswith("#"))
+    if comments:
+        return signed
     fit = data & ~unfit & ~remarks
     if comments is False:
         return signed & remarks & unfit
     if 2 * (signed & fit).sum() > fit.sum():
         return signed & remarks
-    named, starts = set(cells[-1][fit].names), set(first[data & ~signed].names)
-    signed &= ~first.where(named.__contains__)
-    unclear = signed & fit & ~first.where(lambda cell: cell[1:] in starts)
-    for row in np.flatnonzero(unclear)[:1]:
+    signed &= ~first.where(set(cells[-1][fit].names).__contains__)
+    for row in np.flatnonzero(signed & fit & ~struck)[:1]:
         advice = f"Pass {option('comments', True)} or {option('comments', False)}"
         raise table.error(f"{table.row(row)[0]!r} could start a comment or a fact. {advice}", row)
     return signed

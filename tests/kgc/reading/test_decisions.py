@@ -72,6 +72,8 @@ def test_false_rows_are_dropped(read, title, true, false):
         ("is_true", ["true", "true", "false", "perhaps"]),
         ("negated", [None, "x"]),
         ("weight", [1, -1]),
+        ("Klasse", ["richtig", "falsch"]),
+        ("is_made_up", [None, "x"]),
     ],
 )
 def test_marks_that_are_unclear_are_refused_by_name(read, title, marks):
@@ -157,13 +159,17 @@ def test_edge_lists_as_programs_write_them(read_text, content):
         read_text(content)
 
 
-@pytest.mark.parametrize("header", ["Vene,Suhde,Satama", "boat,does,port", "名前,種類,場所"])
+@pytest.mark.parametrize(
+    "header", ["Vene,Suhde,Satama", "boat,does,port", "boat1,link,Port (2024)", "名前,種類,場所"]
+)
 def test_a_header_in_unknown_words_is_never_a_fact(read_text, header):
     with pytest.raises(kgc.TripleFileError, match=r"line 1: .*header=True"):
         read_text(f"{header}\n{lines(FACTS)}")
 
 
-@pytest.mark.parametrize("comment", ["#boat1,moors_at,x", "# x,moors_at,y", "#note", "// a,b,c"])
+@pytest.mark.parametrize(
+    "comment", ["#boat1,moors_at,x", "# x,moors_at,y", "#note", "// a,b,c", "%boat1,r,x", "-,-,-"]
+)
 def test_a_comment_is_no_fact(read_text, comment):
     assert read_text(f"{lines(FACTS[:9])}{comment}\n{lines(FACTS[9:])}") == FACTS
 

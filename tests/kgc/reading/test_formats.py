@@ -76,6 +76,8 @@ def read(tmp_path):
         "[('a', 'r', 'b'),\n ('c', 'q', 'd')]\n",
         '("a", "r", "b")\n("c", "q", "d")\n',
         "'a','r','b'\n'c','q','d'\n",
+        "1. (a, r, b);\n2. (c, q, d);\n",
+        "- a, r, b\n- c, q, d\n",
         "(a, r, b)\n(c, q, d)\n",
         "\n".join(map(str, FRAME.to_dict("records"))),
         "<a> <r> <b> ;\n.\n<c> <q> <d> .\n",

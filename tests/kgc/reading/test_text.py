@@ -188,6 +188,9 @@ def test_excel(read):
 
 
 def test_tables():
+    backwards = [{"tail": t, "relation": r, "head": h} for h, r, t in TWO]
+    for rows in (backwards, [COLUMNS, *TWO]):
+        assert kgc.read_triples(rows).to_numpy().tolist() == TWO
     frame = pd.DataFrame({"Object": [1, 2], "weight": 0.5, "Subject": [" a", "007"], "rel": "r"})
     assert kgc.read_triples(frame).to_numpy().tolist() == [["a", "r", "1"], ["007", "r", "2"]]
     assert kgc.read_triples(pd.DataFrame(TWO, columns=[*"xyz"])).to_numpy().tolist() == TWO
