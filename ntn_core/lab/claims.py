@@ -73,9 +73,10 @@ class Claim:
     def sentence(self) -> str:
         """The size of the effect, and how sure it is."""
         known = {name: value for name, value in self.ours.items() if not math.isnan(value.mean)}
+        complete = bool(self.ours) and all(value.complete for value in self.ours.values())
         if not known:
-            return f"{MISSING.capitalize()}."
-        if not all(value.complete for value in self.ours.values()):
+            return "It takes more than one seed." if complete else f"{MISSING.capitalize()}."
+        if not complete:
             return f"{self.measure} is {self.span(known)} so far; runs are missing."
         if self.evidence is not None:
             return self.evidence

@@ -25,5 +25,6 @@ def trained(run: Run, folder: Path) -> Any:
 
         with one_thread(), watching_epochs(show):
             model = training.fit(run.settings, run.source.checked())
+        bar.total = bar.n  # It may have stopped early.
     model.save(path)
     return model

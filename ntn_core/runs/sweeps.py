@@ -109,6 +109,7 @@ def _drain(runs: list[Run], data: dict[Any, Any], folder: Path, pool: Pool) -> l
                 bar.update(run not in waiting)
                 lock.release()
             bar.update(0)
+        bar.set_postfix_str("")  # Or a finished bar would name an epoch.
     return failures
 
 

@@ -82,6 +82,7 @@ def test_one_run_has_no_interval_and_a_ratio_adds_relative_errors():
         ),
         ([CLEAR, claims.UNKNOWN], "Its lead is 2.0 points so far; runs are missing."),
         ([claims.UNKNOWN], "Not yet run."),
+        ([Estimate(math.nan)], "It takes more than one seed."),
     ],
 )
 def test_evidence_is_a_sentence(values, sentence):
