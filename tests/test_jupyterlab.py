@@ -68,12 +68,14 @@ def test_a_visit_to_the_logic_notebook(run_all):
 
     run(page, cell(page, "profile = "), '\nprofile, models, seeds = "quick", "diag", 0')
     finish(page)
-    stale = run(page, cell(page, "TESTS = tasks.TESTS"))
+    stale = run(page, cell(page, "AVERAGE = Column("))
     stale.get_by_text("profile is now quick, but the study was made with paper").wait_for()
 
     run(page, cell(page, "import math"))
     finish(page)
-    grid = cell(page, "brief = ")
+    run(page, cell(page, "data, decays, trials = "))
+    finish(page)
+    grid = cell(page, "runs = study.grid(")
     long = 'replace(rows["RNTN-Diag"], epochs=150)'
     more = f'\nresults = study.results(runs + study.grid(tasks.PAPER, data, {{"Long": {long}}}))'
     output = run(page, grid, f"{more}\nresults = tasks.with_averages(results)")
@@ -85,14 +87,26 @@ def test_a_visit_to_the_logic_notebook(run_all):
     finish(page)
     assert "RNTN-Diag, epoch" not in output.inner_text()  # Those runs had finished.
 
+    for start in ("TESTS = tasks.TESTS", "counts = study.results("):
+        run(page, cell(page, start))
+        finish(page)
     asked = '\nstudy.model(study.frames["table7_logic_accuracy"].iloc[-1]).history[-1]["epoch"]'
-    output = run(page, cell(page, "TESTS = tasks.TESTS"), asked)
+    output = run(page, cell(page, "AVERAGE = Column("), asked)
     output.get_by_text("150", exact=True).wait_for()
     assert "Quick profile, on generated logic pairs; models=diag, seeds=0" in output.inner_text()
 
     page.get_by_role("link", name="the protocol page").click()
     heading = page.locator(".jp-MarkdownViewer h3", has_text="Low-rank slices on logic")
     playwright.expect(heading).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_one_click_leads_from_a_verdict_to_its_table(run_all):
+    page = run_all("00_overview")
+    finish(page)
+    assert page.locator(".jp-OutputArea img").count() >= 3
+    page.get_by_role("link", name="See it").first.click()
+    playwright.expect(page.locator(".jp-MarkdownViewer th").first).to_be_in_viewport()
 
 
 @pytest.mark.slow

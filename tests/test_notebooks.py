@@ -12,10 +12,11 @@ import nbformat
 import pandas as pd
 import pytest
 
-from ntn_core import kgc
+from ntn_core import NTNDiag, kgc, lab
 from ntn_core.files import FIGURES, NOTEBOOKS, ROOT, RUNS
 from ntn_core.lab import notebooks
-from ntn_core.lab.gallery import gallery
+from ntn_core.lab.gallery import gallery, shown
+from ntn_core.logic import presets as logic_presets
 from ntn_core.runs import records
 
 OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DATA_DIR"}
@@ -24,7 +25,8 @@ OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DAT
 def shows(cell):
     """Whether a cell displays something: through its study, or by ending in an expression."""
     body = ast.parse(cell.source).body
-    through_study = re.search(r"study\.(table|figure|claims|picture)\(|lab\.say\(", cell.source)
+    calls = r"study\.(\w*table|figure|\w*claims|picture)\(|lab\.(say|answer)\(|gallery\.finding\("
+    through_study = re.search(calls, cell.source)
     return through_study or isinstance(body[-1], ast.Expr | ast.Try)
 
 
@@ -170,8 +172,8 @@ def test_any_setting_is_a_parameter_and_only_its_runs_are_trained(tmp_path):
 @pytest.mark.parametrize(
     ("name", "output"),
     [
-        ("02_link_prediction", "link_prediction_curves"),
-        pytest.param("03_logic", "logic_curves", marks=pytest.mark.slow),
+        ("02_link_prediction", "table3_against_paper"),
+        pytest.param("03_logic", "figure2_weight_decay", marks=pytest.mark.slow),
         pytest.param("05_depth_efficiency", "imdb_accuracy", marks=pytest.mark.slow),
         ("06_beyond_the_paper", "modern_curves"),
         ("08_authors_code", "table7_as_coded"),
@@ -187,9 +189,11 @@ def test_without_records_a_notebook_runs_through_and_saves_nothing_empty(
 
 
 def test_the_overview_prefers_your_claims_and_names_the_missing(run_cells, tmp_path):
-    own = pd.read_csv(ROOT / "figures/claims_timing.csv")[:1].assign(claim="Mine")
+    timing = pd.read_csv(FIGURES / "claims_timing.csv")
+    others = len(pd.read_csv(FIGURES / "claims.csv")) - len(timing)
+    own = timing[:1].assign(claim="Mine")
     (tmp_path / "figures").mkdir()
-    for profile, count in [("paper", 41), ("quick", 1)]:
+    for profile, count in [("paper", others + 1), ("quick", 1)]:
         own.assign(profile=profile).to_csv(tmp_path / "figures/claims_timing.csv", index=False)
         gathered = run_cells("00_overview", profile=profile, out=tmp_path)["study"].frames["claims"]
         assert (len(gathered), "Mine" in set(gathered.claim)) == (count, True)
@@ -197,8 +201,74 @@ def test_the_overview_prefers_your_claims_and_names_the_missing(run_cells, tmp_p
     assert "02_link_prediction, 03_logic, 05_depth_efficiency, 09_other_tasks are missing" in text
 
 
+def test_every_verdict_links_to_a_file_that_shows_its_evidence():
+    for link in pd.read_csv(FIGURES / "claims.csv", na_filter=False).link:
+        assert (NOTEBOOKS / link).is_file(), link
+        assert link.endswith((".md", ".png")), link
+
+
+def test_the_overview_leads_with_six_findings_each_with_its_picture():
+    _, outputs = shown(NOTEBOOKS / "00_overview.ipynb")
+    for question, answer, picture in zip(*(outputs[i:18:3] for i in range(3)), strict=True):
+        name = re.fullmatch(r"### \[.*\?\]\((.*)\)", question["text/markdown"])[1]
+        _, own = shown(NOTEBOOKS / name)
+        assert answer["text/markdown"] in [data.get("text/markdown") for data in own]
+        assert picture["image/png"].strip() in [data.get("image/png", "").strip() for data in own]
+
+
+def test_the_gallerys_headings_are_titles():
+    headings = re.findall(r"^### (.*)", gallery(notebooks.select()), re.MULTILINE)
+    assert headings
+    assert [heading for heading in headings if " " not in heading] == []
+
+
+def test_no_output_has_a_negative_zero():
+    for path in FIGURES.glob("*.md"):
+        assert not re.search(r"[-−]0(\.0+)?(?![\d.])(?= |\]|\*)", path.read_text("utf-8")), path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", notebooks.select(), ids=lambda path: path.stem)
+def test_any_cell_runs_again_after_run_all(run_cells, shell, path):
+    run_cells(path.stem)
+    for cell in reversed(checked(nbformat.read(path, 4))):
+        shell.run_cell(cell.source).raise_error()
+
+
+def test_two_weight_decays_keep_the_models_names_and_the_papers_values(run_cells):
+    frames = run_cells("02_link_prediction", weight_decays=[1e-4, 1e-3])["study"].frames
+    table = frames["table3_link_prediction"]
+    assert (len(table), table.paper_mrr.notna().all()) == (48, True)
+    assert set(table.status[table.weight_decay == 1e-4]) == {"complete"}
+    assert frames["claims_link_prediction"].our_evidence.str.contains("so far").all()
+
+
+@pytest.mark.slow
+def test_one_more_weight_decay_keeps_the_authors_line(run_cells, monkeypatch):
+    figures = {}
+    monkeypatch.setattr(lab.Study, "figure", lambda _, name, *x, **__: figures.update({name: x[0]}))
+    run_cells("03_logic", weight_decays=[*logic_presets.WEIGHT_DECAYS, 2e-4])
+    for ax in figures["figure2_weight_decay"].axes:
+        (theirs,) = (line for line in ax.lines if line.get_label() == "the authors'")
+        assert pd.notna(theirs.get_ydata()).tolist() == [True] * 6
+
+
+@pytest.mark.slow
+def test_the_authors_code_takes_a_setting_that_its_rows_names_hold(run_cells):
+    assert "table3_per_epoch" in run_cells("08_authors_code", settings={"k": 8})["study"].frames
+
+
+@pytest.mark.slow
+def test_a_layer_of_your_own_is_timed_on_the_same_path_as_ours(run_cells):
+    mine = type("Mine", (NTNDiag,), {})
+    made = run_cells("04_timing", profile="quick", models=["diag", mine], settings={"repeats": 1})
+    timed = pd.concat([made["steps"], made["passes"]])
+    assert set(timed.model) == {"RNTN-Diag", "NTN-Diag", "Mine"}
+    assert (set(timed.backend), set(timed.status)) == ({"torch"}, {"ok"})
+
+
 def test_every_link_to_a_notebooks_heading_finds_it():
-    links = set(pd.read_csv(FIGURES / "claims.csv", na_filter=False).link)
+    links = set()
     for path in notebooks.select():
         prose = " ".join(c.source for c in nbformat.read(path, 4).cells if c.cell_type != "code")
         links |= set(re.findall(r"\]\((\w+\.ipynb#[^)]+)", prose))

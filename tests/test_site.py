@@ -41,9 +41,10 @@ def test_every_link_finds_its_file_and_its_anchor(site):
 def test_each_verdict_is_linked_and_each_file_can_be_downloaded(site):
     claims = len(pd.read_csv(FIGURES / "claims.csv"))
     front = (site / "index.html").read_text("utf-8")
-    assert len(re.findall(r'href="notebooks/\w+\.html#[^"]+"[^\n]{0,60}See it', front)) == claims
+    assert len(re.findall(r'href="figures/README.html#output-[^\n]{0,99}See it', front)) == claims
     offered = {path.name for path in site.glob("_downloads/*/*")}
-    assert {path.name for path in FIGURES.iterdir()} - offered == {"README.md"}
+    parts = {path.name for path in FIGURES.glob("claims_*.csv")}  # Of claims.csv.
+    assert {path.name for path in FIGURES.iterdir()} - offered == {"README.md", *parts}
 
 
 def test_a_broken_link_fails_the_build(builder, tmp_path, monkeypatch):

@@ -31,6 +31,14 @@ def test_a_diverged_seed_is_not_dropped_and_a_partial_grid_says_so():
     assert (best.valid, best.status) == (80, "best of 2 of 3 settings")
 
 
+def test_a_column_has_a_title_and_a_format_and_no_negative_zero():
+    data = pd.DataFrame({"hit_rate": [-0.0001, -0.5], "hit_rate_std": 0.25, "other": [-1e-9, 2]})
+    column = lab.Column("hit_rate", format=".2f", spread=True, beside="other")
+    assert lab.view(data, [column]).to_dict("list") == {
+        "Hit rate": ["0.00 ± 0.25 [0.00]", "-0.50 ± 0.25 [2.00]"]
+    }
+
+
 def test_a_missing_run_is_never_filled_in_from_the_paper():
     paper, on = lab.published("table3"), ["dataset", "model"]
     ours = lab.over_seeds(paper[on].assign(status="not yet run"), on, ["mrr"])
