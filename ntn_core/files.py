@@ -18,8 +18,9 @@ EXAMPLES, FIGURES = ROOT / "examples", ROOT / "figures"
 
 def located(file: str | os.PathLike[str]) -> Path:
     """The full path of a file that a notebook's user names, from here or else from the project."""
-    path = Path(file).expanduser()
-    return ROOT / path if not path.exists() and (ROOT / path).exists() else path.absolute()
+    path, here = Path(file).expanduser(), Path.cwd()
+    project = here.parent if here.name == NOTEBOOKS.name else here  # A wheel's ROOT is not it.
+    return next((x / path for x in (here, project, ROOT) if (x / path).exists()), here / path)
 
 
 def occupied(path: Path) -> bool:

@@ -204,6 +204,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "labels": _text,
     "head": _name,
     "relation": _name,
+    "edges": _name,
     "models": _several(_model),
     "weight_decays": _several(lambda name, value: number(name, _converted(value, float))),
     "seeds": _several(lambda name, value: whole(name, _converted(value, int), 0)),

@@ -38,18 +38,22 @@ class Runner(Parameters):
         task: Task,
         source: Source,
         rows: Mapping[str, Any] | Iterable[tuple[str, Any]],
+        *,
+        models: bool = True,
         **axes: grids.Axis,
     ) -> list[Run]:
         """Each row at every combination of the axes, with this study's overrides applied.
 
         `rows` gives each label's settings. An axis is a field's list of values, as in
-        `seed=range(5)`, or a function from a row's label to such a list.
+        `seed=range(5)`, or a function from a row's label to such a list. With `models=False` the
+        rows are variants of one model, and the parameter `models` leaves them alone.
         """
         self._check_parameters()
         rows = list(rows.items() if isinstance(rows, Mapping) else rows)
         if task.settings not in self._adjusts:
             return grids.expand(task, source, rows, axes, {})
-        if "models" in self.overrides and "model" in {f.name for f in fields(task.settings)}:
+        has_model = "model" in {f.name for f in fields(task.settings)}
+        if models and has_model and "models" in self.overrides:
             rows = list(grids.choose(dict(rows), self.overrides["models"]).items())
         if "weight_decays" in self.overrides:
             axes["weight_decay"] = self.overrides["weight_decays"]

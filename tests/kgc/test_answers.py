@@ -149,15 +149,15 @@ def test_without_validation_facts_there_are_scores_but_no_probabilities(graph):
 def test_missing_equals_trying_every_triple(graph, model, monkeypatch):
     monkeypatch.setattr(scorer, "_SCORES", 9 * len(graph.entities))  # Several chunks.
     every = set(product(graph.entities, graph.relations, graph.entities))
-    absent = pd.DataFrame(sorted(every - set(rows(graph.name(graph.facts)))), columns=NAMES)
-    expected = absent.assign(chance=model.probability(absent)).nlargest(25, "chance")
-    found = model.missing(25)
-    assert set(rows(found)) == set(rows(expected))
+    table = pd.DataFrame(sorted(every - set(rows(graph.triples()))), columns=NAMES)
+    table = table.query("head != tail").assign(score=lambda table: model.score(table[NAMES]))
+    total = np.exp(table.score).groupby([table["head"], table.relation]).transform("sum")
+    odds = calibration.log_odds(model.calibration, graph.number(table)[:, 1], table.score)
+    ranked = rows(table.assign(mark=odds + table.score - np.log(total)).nlargest(500, "mark"))
+    held_out, found = set(rows(graph.name(graph.held_out))), model.missing(25)
     assert list(found) == [*NAMES, "score"]
-    np.testing.assert_allclose(model.probability(found[NAMES]), expected.chance, atol=1e-5)
-    open_to_it = pd.concat([absent, graph.name(graph.held_out)], ignore_index=True)
-    best = np.argsort(-model.probability(open_to_it))[:25]
-    assert 0 < found.attrs["held_out_share"] == np.mean(best >= len(absent))
+    assert set(rows(found)) == set([fact for fact in ranked if fact not in held_out][:25])
+    assert 0 < found.attrs["held_out_share"] == len(held_out & set(ranked[:25])) / 25
 
 
 def test_in_a_large_graph_missing_tries_ends_that_suit_the_relation(monkeypatch):

@@ -3,10 +3,11 @@
 import warnings
 
 import numpy as np
+import torch
 
 from ntn_core.common.backends import one_thread
 from ntn_core.common.progress import progress_bar
-from ntn_core.kgc.predictor import calibration
+from ntn_core.kgc.graph import among
 from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.scorer import Questions, Scoring
 
@@ -45,46 +46,56 @@ def candidates(graph: Graph) -> list[np.ndarray]:
 
 @one_thread()
 def search(
-    model: Scoring, graph: Graph, curves: np.ndarray, top: int, progress: bool
-) -> np.ndarray:
-    """The `top` triples outside the graph, by the log-odds that the `curves` give them."""
+    model: Scoring, graph: Graph, given: np.ndarray, curves: np.ndarray, top: int, progress: bool
+) -> tuple[np.ndarray, float]:
+    """The `top` triples outside the graph, and the share that held-out facts would have of them.
+
+    A triple's mark is its log-odds by the `curves`, plus the log of its part in the softmax over
+    the tails that the model was not `given`. So one of many plausible tails counts for less.
+    """
     best, marks, roles = np.empty((0, 3), int), np.empty(0), candidates(graph)
+    held_out, their_marks = graph.facts[~among(given, graph.facts)], [np.empty(0)]
     for relation in progress_bar(range(len(graph.relations)), progress, unit="relation"):
         heads, tails = roles[2 * relation : 2 * relation + 2]
         if len(tails) == 0 or len(heads) == 0:
             continue
-        excluded = _excluded(graph, relation, heads, tails)
+        excluded = _places(given, relation, heads, tails, loops=not graph.reflexive[relation])
+        hidden = _places(held_out, relation, heads, tails, loops=False)
         slope, offset = curves[relation].tolist()
         end = 0
         for scores in model.all_scores(Questions(heads, np.full(len(heads), relation), 0), tails):
             start, end = end, end + len(scores)
-            own = excluded[slice(*excluded[:, 0].searchsorted([start, end]))]
-            scores[own[:, 0] - start, own[:, 1]] = -np.inf
-            to_beat = (float(marks[-1]) - offset) / slope if len(marks) == top else -np.inf
-            i, j = np.divmod(np.flatnonzero(scores > to_beat), len(tails))
+            scores[_within(excluded, start, end)] = -np.inf
+            totals = torch.from_numpy(scores).logsumexp(1, keepdim=True).nan_to_num(neginf=0)
+            block = (slope + 1) * scores + (offset - totals.numpy())
+            their_marks.append(block[_within(hidden, start, end)])
+            block[_within(hidden, start, end)] = -np.inf
+            to_beat = float(marks[-1]) if len(marks) == top else -np.inf
+            i, j = np.divmod(np.flatnonzero(block > to_beat), len(tails))
             if len(i):
                 found = np.stack([heads[start + i], np.full(len(i), relation), tails[j]], 1)
-                marks = np.append(marks, calibration.log_odds(curves, found[:, 1], scores[i, j]))
+                marks = np.append(marks, block[i, j])
                 order = np.argsort(-marks, kind="stable")[:top]
                 best, marks = np.concatenate([best, found])[order], marks[order]
-    return best
+    if len(held_out) == 0 or len(best) == 0:
+        return best, np.nan
+    leading = np.argsort(-np.concatenate([marks, *their_marks]), kind="stable")[: len(best)]
+    return best, float(np.mean(leading >= len(best)))
 
 
-def held_out_share(model: Scoring, graph: Graph, curves: np.ndarray, found: np.ndarray) -> float:
-    """Had `search` not known the held-out facts, the share of its list that they would make up."""
-    held_out = np.unique(np.concatenate([graph.unseen("valid"), graph.unseen("test")]), axis=0)
-    if len(held_out) == 0 or len(found) == 0:
-        return np.nan
-    both = np.concatenate([found, held_out])
-    marks = calibration.log_odds(curves, both[:, 1], model.scores(both))
-    return float(np.mean(np.argsort(-marks, kind="stable")[: len(found)] >= len(found)))
-
-
-def _excluded(graph: Graph, relation: int, heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
-    """The places among `heads` and `tails` of known facts and of forbidden loops, by head."""
-    pairs = graph.facts[graph.facts[:, 1] == relation, ::2]
-    if not graph.reflexive[relation]:
+def _places(
+    facts: np.ndarray, relation: int, heads: np.ndarray, tails: np.ndarray, *, loops: bool
+) -> np.ndarray:
+    """Where among `heads` and `tails` a relation's facts are, and all `loops` too. By head."""
+    pairs = facts[facts[:, 1] == relation, ::2]
+    if loops:
         both = np.intersect1d(heads, tails)
         pairs = np.concatenate([pairs, np.stack([both, both], 1)])
     places = np.stack([heads.searchsorted(pairs[:, 0]), tails.searchsorted(pairs[:, 1])], 1)
-    return places[np.argsort(places[:, 0])]
+    return np.unique(places, axis=0)
+
+
+def _within(places: np.ndarray, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """Those of some heads, as an index into their block of scores."""
+    own = places[slice(*places[:, 0].searchsorted([start, end]))]
+    return own[:, 0] - start, own[:, 1]

@@ -168,13 +168,11 @@ class Model(BaseModel):
         top, graph = whole("top", top), self.graph
         self.ensure_calibrated()
         curves = self.calibration
-        if curves is None:  # Go by the score alone.
+        if curves is None:  # The score stands in for the log-odds.
             curves = np.tile([1.0, 0.0], (len(graph.relations), 1))
-        ids = missing.search(self.scorer, graph, curves, top, progress)
+        ids, share = missing.search(self.scorer, graph, self.trained_on, curves, top, progress)
         table = graph.name(ids).assign(score=self.scorer.scores(ids))
-        table.attrs["held_out_share"] = np.nan
-        if self.before_refit is None:
-            table.attrs["held_out_share"] = missing.held_out_share(self.scorer, graph, curves, ids)
+        table.attrs["held_out_share"] = share
         return table
 
     def suspicious(self, top: int = 20, *, progress: bool = True) -> pd.DataFrame:
