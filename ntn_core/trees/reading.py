@@ -67,17 +67,13 @@ def read_trees(
     with TreeError.about(os.fspath(path)), text.regular_file(path) as file:
         skip = options.get("skip_rows", 0)
         kind, head = formats.kind_of(file, skip)
-        if (
-            kind == "text"
-            and options.keys() <= {"encoding", "skip_rows"}
-            and not tabular.is_table(head)
-        ):
+        delimited = options.keys() - {"encoding", "skip_rows"} or tabular.is_table(head)
+        if kind == "text" and not delimited:
             lines = islice(text.lines(file, options.get("encoding"), MAX_CHARACTERS), skip, None)
-            placed = [(f"line {number}", normalize("NFC", x)) for number, x in _limited(lines)]
-            return _built(list(split(placed)), labels)
-        cells, roots = tabular.columns(
-            formats.read_table(file, kind, tabular.is_header, 2, **options)
-        )
+            whole = "\n" * skip + "\n".join(line for _, line in _limited(lines))
+            return parse(normalize("NFC", whole), labels)
+        table = formats.read_table(file, kind, tabular.is_header, 2, **options)
+        cells, roots = tabular.columns(table)
         found = _one_each((place, normalize("NFC", cell)) for place, cell in cells)
         if not roots:
             return _built(found, labels)
@@ -114,8 +110,9 @@ def _limited(lines: Iterable[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
 
 def _tokens(given: str | Iterable[str]) -> list[tuple[str, list[str]]]:
     if isinstance(given, str):
-        lines = enumerate(re.split(r"\r\n?|\n", given), 1)
-        return list(split([(f"line {number}", line) for number, line in _limited(lines)]))
+        ((_, whole),) = _limited([(1, given)])
+        lines = enumerate(re.split(r"\r\n?|\n", whole), 1)
+        return list(split((f"line {number}", line) for number, line in lines if line))
     items = list(given) if isinstance(given, Iterable) else [given]
     for index, item in enumerate(items):
         if not isinstance(item, str):
@@ -135,9 +132,8 @@ def _one_each(texts: Iterable[tuple[str, str]]) -> list[tuple[str, list[str]]]:
 def _built(found: list[tuple[str, list[str]]], labels: str | None = None) -> list[Tree]:
     if not found:
         raise TreeError("it holds no tree")
-    labels = one_of(
-        "place of labels", labels or labelling.of_treebank(found), ("all", "root", "none")
-    )
+    labels = labels or labelling.of_treebank(found)
+    one_of("place of labels", labels, ("all", "root", "none"))
     return [_build(tokens, labels, place) for place, tokens in found]
 
 

@@ -60,7 +60,9 @@ def read_table(
     if kind == "parquet":
         return parquet.read(path)
     if kind == "workbook":
-        return Grid(row for row in excel.rows(path, sheet, least) if row[0] > skip_rows)
+        grid = Grid(row for row in excel.rows(path, sheet, least) if row[0] > skip_rows)
+        grid.trimmed = True
+        return grid
     longest = records.MAX_JSON if kind == "json" else text.MAX_LINE
     lines = islice(text.lines(path, encoding, longest), skip_rows, None)
     if kind == "json":

@@ -4,7 +4,7 @@ import datetime
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -74,6 +74,7 @@ class Table:
     places: Sequence | np.ndarray  # What a message calls each row.
     column: Callable[[int], Column]
     bulky: Collection[int] = ()
+    notes: list[str] = field(default_factory=list)  # What its readers skipped or merged.
 
     def __post_init__(self) -> None:
         _check_shape(len(self.places), len(self.titles))
@@ -84,6 +85,8 @@ class Table:
 
 class Grid(Table):
     """Rows of any lengths, with no titles. They come from the lines of a file, if `lined`."""
+
+    trimmed = False  # Whether each row ends at its last filled cell, as in a sheet.
 
     def __init__(self, rows: Iterable[Row], lined: bool = True) -> None:
         index: dict[str, int] = defaultdict(count(1).__next__, {"": 0})

@@ -17,12 +17,7 @@ _VERB = re.compile(r"(?:is|has)[_ A-Z].*|[a-z].*(?:[_ ](?i:at|in|of|to|by|with|o
 
 
 def settled(
-    table: Table,
-    found: Layout,
-    row: int,
-    facts: list[Column],
-    header: bool | None,
-    notes: list[str],
+    table: Table, found: Layout, row: int, facts: list[Column], header: bool | None
 ) -> list[Column]:
     """The `facts`, which start at `row`, in their right order."""
     either = f"Pass {option('header', True)} or {option('header', False)}"
@@ -32,11 +27,8 @@ def settled(
         raise table.error("the rows stand in brackets. Take those off", row)
     if len(facts) == 2:
         return facts
-    if (
-        found.header
-        and not found.sure
-        and (title := found.header[found.columns[1]]) in facts[1].names
-    ):
+    title = found.header[found.columns[1]] if found.header else None
+    if not found.sure and title in facts[1].names:
         if not isinstance(table, Grid):
             either = f"Give read_triples the file itself, or pass {option('header', True)}"
         cause = f"the first row looks like a header, but {title!r} is also a relation below"
@@ -48,7 +40,7 @@ def settled(
         raise table.error(f"{facts[1].names[0]!r} is no relation. {advice}", row)
     if found.header and roles(found.header)[1]:
         return facts
-    return _in_order(table, found, row, facts, notes)
+    return _in_order(table, found, row, facts)
 
 
 def _starts_with_titles(facts: list[Column]) -> bool:
@@ -72,9 +64,7 @@ def _shape(name: str) -> tuple[bool, bool]:
     return name[0].isupper(), any(map(str.isdigit, name))
 
 
-def _in_order(
-    table: Table, found: Layout, row: int, facts: list[Column], notes: list[str]
-) -> list[Column]:
+def _in_order(table: Table, found: Layout, row: int, facts: list[Column]) -> list[Column]:
     """Relations are few, are seldom also entities, and often read like `part_of`."""
     names = [set(column.names) for column in facts]
     middles, many = names[1], len(facts[0].codes) >= 6
@@ -86,7 +76,7 @@ def _in_order(
         numbers = ",".join(str(found.columns[i] + 1) for i in order)
         verbs = 2 * sum(map(bool, map(_VERB.fullmatch, few))) > len(few)
         if verbs and len(few) <= len(middles) and not few & (middles | end):
-            notes.append(f"the relation was read from column {found.columns[order[1]] + 1}")
+            table.notes.append(f"the relation was read from column {found.columns[order[1]] + 1}")
             return [facts[i] for i in order]
         mingles = len(middles & end) / len(middles | end) > len(few & end) / len(few | end)
         varied = len(middles) >= (max(4, 2 * len(few)) if order[1] else max(20, 5 * len(few)))

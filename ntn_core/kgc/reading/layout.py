@@ -8,17 +8,8 @@ from typing import NamedTuple, TypeAlias
 from ntn_core.common.tables.table import SAMPLE, Grid, Table
 from ntn_core.common.text import FileError, option
 from ntn_core.kgc.graph import COLUMNS
-from ntn_core.kgc.reading.titles import (
-    MEASURE,
-    NUMBER,
-    PLACEHOLDER,
-    TYPE,
-    is_header,
-    is_partial_header,
-    is_unmistakable,
-    roles,
-    word,
-)
+from ntn_core.kgc.reading import titles as vocabulary
+from ntn_core.kgc.reading.titles import MEASURE, NUMBER, PLACEHOLDER, TYPE, is_header, roles, word
 
 Columns: TypeAlias = Sequence[str | int] | str | None
 EDGE_LIST = f"if it is an edge list, name its relation: {option('relation', 'links_to')}"
@@ -34,9 +25,7 @@ class Layout(NamedTuple):
     sure: bool = False  # Whether the header cannot be a fact.
 
 
-def find(
-    table: Table, columns: Columns, header: bool | None, count: int, notes: list[str]
-) -> Layout:
+def find(table: Table, columns: Columns, header: bool | None, count: int) -> Layout:
     """`columns` and `header` are the user's word on the matter, if any. `count` is 3 or 2."""
     wanted = _parse_columns(columns, count)
     names = [name for name in wanted if isinstance(name, str)]
@@ -60,13 +49,13 @@ def find(
             raise table.error(f"{cause}. {advice}", row)
     if _has_row_names(titles, below):
         titles = ["", *titles]
-        notes.append("the first field has no title, and was taken for R's row names")
+        table.notes.append("the first field has no title, and was taken for R's row names")
     first = at + 2 if below and all(re.fullmatch(TYPE, cell) for cell in below[0]) else at + 1
     if first > 1:
-        notes.append(f"skipped {first - 1} line(s) of titles or types by the header")
+        table.notes.append(f"skipped {first - 1} line(s) of titles or types by the header")
     width = max(i for i, cell in enumerate(titles) if cell) + 1
     found = _by_title(table, titles[:width], wanted, count, at)
-    sure = bool(header or names) or is_unmistakable(titles)
+    sure = bool(header or names) or vocabulary.is_unmistakable(titles)
     return Layout(first, found, width, titles, chosen=bool(wanted), sure=sure)
 
 
@@ -76,10 +65,7 @@ def _parse_columns(columns: Columns, count: int) -> list[str | int]:
         return []
     given = [str(x).strip() for x in (columns.split(",") if isinstance(columns, str) else columns)]
     if len(given) != count or len(set(given)) != count or "0" in given:
-        many = "three" if count == 3 else "with a relation, two"
-        raise ValueError(
-            f"columns takes {many} different names, or numbers from 1, not {columns!r}"
-        )
+        raise ValueError(f"columns takes {count} different names or numbers from 1, not {given}")
     return [int(x) - 1 if x.isdecimal() else x for x in given]
 
 
@@ -100,7 +86,7 @@ def _header_row(
     unnamed = counted and not (sample[at][0] and all(map(NUMBER.fullmatch, rest)))
     if not any(PLACEHOLDER.fullmatch(word(cell)) for cell in rest):
         unnamed |= all(PLACEHOLDER.fullmatch(word(cell)) for cell in cells)
-    return at if header or unnamed or is_partial_header(cells) else None
+    return at if header or unnamed or vocabulary.is_partial_header(cells) else None
 
 
 def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
@@ -119,13 +105,10 @@ def _by_title(
     filled = [i for i, title in enumerate(titles) if title]
     found = roles(titles, count)
     if wanted:
-        found = [
-            [i for i in filled if titles[i].casefold() == x.casefold()]
-            if isinstance(x, str)
-            else [x]
-            for x in wanted
-        ]
-    elif count == 2 and is_unmistakable(titles):
+        lower = [title.casefold() for title in titles]
+        named = {x: [i for i in filled if lower[i] == str(x).casefold()] for x in wanted}
+        found = [[x] if isinstance(x, int) else named[x] for x in wanted]
+    elif count == 2 and vocabulary.is_unmistakable(titles):
         advice = f"Leave out relation=, or pass {_likely(table, titles, found)} to ignore them"
         raise FileError(f"the table names its own relations. {advice}")
     elif len(filled) == count and not MEASURE.search(" ".join(titles)):

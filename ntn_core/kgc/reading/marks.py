@@ -11,17 +11,11 @@ from ntn_core.kgc.reading.layout import Layout
 from ntn_core.kgc.reading.titles import MEASURE, NUMBER, PLACEHOLDER, untyped
 
 # Answers to what the column's title asks.
-_YES = re.compile(
-    r"\+?0*1(?:[.,]0*)?(?:e[-+]?0+)?|true|t|yes|y|wahr|ja|vrai|oui|s[ií]|sim|да|是|[✓✔✅]"
-)
-_NO = re.compile(
-    r"-?0+(?:[.,]0*)?(?:e[-+]?0+)?|-1(?:[.,]0*)?(?:e[-+]?0+)?|false|f|no|n|falsch|nein"
-)
-_NO = re.compile(_NO.pattern + "|faux|non|fals[oa]|não|nee|нет|否|[✗✘❌]")
+_ZEROS = r"(?:[.,]0*)?(?:e[-+]?0+)?"
+_YES = re.compile(rf"\+?1{_ZEROS}|true|t|yes|y|wahr|ja|vrai|oui|s[ií]|да|是|[✓✔✅]")
+_NO = re.compile(rf"(?:-?0|-1){_ZEROS}|false|f|no|n|falsch|nein|faux|non|falso|нет|否|[✗✘❌]")
 # Verdicts, as a cell or as a title.
-_GOOD = re.compile(
-    r"true|truth|pos(?:itive)?|correct|right|valid|real|holds|support(?:s|ed)|accepted|\+"
-)
+_GOOD = re.compile(r"true|truth|pos(?:itive)?|correct|right|valid|real|holds|support(?:s|ed)|\+")
 _BAD = re.compile(
     r"false|untrue|neg(?:ative|ated|ation)?|incorrect|wrong|invalid|fake|not|refute[sd]|rejected|"
     r"corrupt(?:ed)?|-"
@@ -32,9 +26,10 @@ _MAY_HIDE = re.compile(
 )
 _FILLERS = re.compile(r"\b(?:is|was|a|the|this|ground|triple|edge|flag|value|sample|example)\b")
 _KEY = re.compile(r"(?:\b(?:id|index)|unnamed \d+)$")
+_TAKE_ALL = f"To take every row as a fact, pass {option('keep_false', True)}"
 
 
-def true_rows(table: Table, found: Layout, rows: np.ndarray, notes: list[str]) -> np.ndarray:
+def true_rows(table: Table, found: Layout, rows: np.ndarray) -> np.ndarray:
     """For each of the `rows`, whether no column marks it as false."""
     true = np.ones(len(rows), bool)
     width = table.sizes[rows].max() if isinstance(table, Grid) else found.width
@@ -48,20 +43,13 @@ def true_rows(table: Table, found: Layout, rows: np.ndarray, notes: list[str]) -
             continue
         called = f"column {index + 1} ({title!r})" if title else f"column {index + 1}"
         false = _false_rows(column, spaced, called)
-        if false.all():
-            raise FileError(f"{called} marks every row as false. {_take_all()}")
+        if not (true := true & ~false).any():
+            raise FileError(f"{called} leaves no row that is true. {_TAKE_ALL}")
         if false.any():
-            notes.append(f"dropped {false.sum():,} row(s) that {called} marks as false")
+            table.notes.append(f"dropped {false.sum():,} row(s) that {called} marks as false")
         elif MEASURE.search(spaced) or (not title and any(map(_is_weight, column.names[:50]))):
-            notes.append(f"{called} was ignored: every row counts as one fact, unweighted")
-        true &= ~false
-    if not true.any():
-        raise FileError(f"every row is marked as false. {_take_all()}")
+            table.notes.append(f"{called} was ignored: every row counts as one fact, unweighted")
     return true
-
-
-def _take_all() -> str:
-    return f"To take every row as a fact, pass {option('keep_false', True)}"
 
 
 def _is_weight(cell: str) -> bool:
@@ -100,6 +88,6 @@ def _false_rows(column: Column, title: str, called: str) -> np.ndarray:
         shown = ", ".join(repr(x.lstrip(UNUSABLE)[:40]) for x in (odd or column.names)[:4])
         raise FileError(
             f"{called} may say which rows are true, but its marks ({shown}) leave that unclear. "
-            f"Title it is_true, and give each row true or false. {_take_all()}"
+            f"Title it is_true, and give each row true or false. {_TAKE_ALL}"
         )
     return np.zeros_like(false)

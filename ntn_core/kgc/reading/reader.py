@@ -12,7 +12,7 @@ import pandas as pd
 from ntn_core.checks import whole
 from ntn_core.common import text
 from ntn_core.common.tables import formats
-from ntn_core.common.tables.table import Column, Grid, from_frame
+from ntn_core.common.tables.table import Column, Grid, Table, from_frame
 from ntn_core.kgc.graph import COLUMNS
 from ntn_core.kgc.reading import doubts, layout, marks, names, rdf, rows
 from ntn_core.kgc.reading.titles import is_header
@@ -63,27 +63,36 @@ def read_triples(
     """
     if relation is not None and not (isinstance(relation, str) and relation.strip()):
         raise ValueError(f"relation must be a name, not {relation!r}")
-    reading = _Reading(source, 3 if relation is None else 2, skip_rows)
-    with TripleFileError.about(reading.name):
-        reading.open(delimiter=delimiter, encoding=encoding, quotes=quotes, sheet=sheet)
-        facts = reading.facts(columns, header, comments, as_given=keep_duplicates)
+    count, is_file = 3 if relation is None else 2, isinstance(source, str | os.PathLike)
+    earlier = getattr(source, "attrs", {})  # Of a frame that came from here.
+    as_given = not is_file and (keep_duplicates or "notes" in earlier)
+    options = {"delimiter": delimiter, "encoding": encoding, "quotes": quotes, "sheet": sheet}
+    with TripleFileError.about(_name(source)):
+        table, is_rdf = _open(source, count, skip_rows, **options)
+        if header is None and not is_file and isinstance(table, Grid):
+            header = not as_given and is_header(table.row(0), count)
+        found = layout.find(table, columns, header, count)
+        data, facts = rows.of_facts(table, found, comments, questions=False)
+        if not (is_rdf or as_given):
+            facts = names.tidied(facts, table.notes) if is_file else facts
+            facts = doubts.settled(table, found, data[0], facts, header)
         if not (keep_duplicates if keep_false is None else keep_false):
-            true = marks.true_rows(reading.table, reading.layout, reading.rows, reading.notes)
+            true = marks.true_rows(table, found, data)
             facts = facts if true.all() else [column[true] for column in facts]
     if relation is not None:
         facts.insert(1, Column(np.zeros_like(facts[0].codes), [relation.strip()]))
-    if reading.is_file or not keep_duplicates:
-        facts[1] = facts[1] if reading.is_rdf else names.one_spelling(facts[1], reading.notes)
-        if "notes" not in getattr(source, "attrs", ()):  # Or it has been said before.
-            reading.notes += names.lookalikes(facts[0].names + facts[2].names)
+    if not (is_rdf := is_rdf or earlier.get("rdf", False)) and (is_file or not keep_duplicates):
+        facts[1] = names.one_spelling(facts[1], table.notes)
+    if not as_given:
+        table.notes += names.lookalikes(facts[0].names + facts[2].names)
     repeated = pd.DataFrame(dict(enumerate(x.codes for x in facts))).duplicated().to_numpy()
     if repeated.any() and not keep_duplicates:
         facts = [column[~repeated] for column in facts]
-        reading.notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
+        table.notes.append(f"dropped {repeated.sum():,} duplicate triple(s)")
     triples = pd.DataFrame(dict(zip(COLUMNS, map(Column.texts, facts), strict=True)), dtype=str)
-    triples.attrs = {"duplicates": int(repeated.sum()), "notes": reading.notes}
-    triples.attrs["rdf"] = reading.is_rdf
-    reading.tell()
+    triples.attrs = {"duplicates": int(repeated.sum()), "notes": table.notes, "rdf": is_rdf}
+    for note in table.notes:
+        warnings.warn(f"{_name(source)}: {note}", stacklevel=2)
     return triples
 
 
@@ -93,78 +102,48 @@ def read_questions(
     columns: layout.Columns = None,
     header: bool | None = None,
     comments: bool | None = None,
-    skip_rows: int = 0,
     **options: Any,
 ) -> pd.DataFrame:
     """Read every row, in order. Each has one blank, an empty cell or "?", which becomes None.
 
     The options are those of `read_triples`.
     """
-    reading = _Reading(source, 3, skip_rows)
-    with TripleFileError.about(reading.name):
-        reading.open(**options)
-        facts = reading.facts(columns, header, comments, as_given=True, questions=True)
-    reading.tell()
+    is_file = isinstance(source, str | os.PathLike)
+    with TripleFileError.about(_name(source)):
+        table, _ = _open(source, 3, **options)
+        found = layout.find(table, columns, header if is_file else bool(header), 3)
+        _, facts = rows.of_facts(table, found, comments, questions=True)
+    facts = names.tidied(facts, table.notes) if is_file else facts
+    for note in table.notes:
+        warnings.warn(f"{_name(source)}: {note}", stacklevel=2)
     cells = np.stack([column.texts() for column in facts], 1)
     cells[np.isin(cells, rows.BLANKS)] = None
     return pd.DataFrame(cells, columns=COLUMNS, dtype=object)
 
 
-class _Reading:
-    """One source on its way to facts, of which it gives `count` columns: two for an edge list."""
+def _name(source: Triples) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the table"
 
-    def __init__(self, source: Any, count: int, skip_rows: int) -> None:
-        if not isinstance(source, Triples):
-            raise ValueError(f"expected a path, a DataFrame or rows, not {type(source).__name__}")
-        self.source: Any = source
-        self.count, self.skip = count, whole("skip_rows", skip_rows, 0)
-        self.is_file = isinstance(source, str | os.PathLike)
-        self.is_rdf = isinstance(source, pd.DataFrame) and source.attrs.get("rdf", False)
-        self.name = str(source) if self.is_file else "the table"
-        self.kind = "rows"
-        self.notes: list[str] = []
 
-    def open(self, **options: Any) -> None:
-        source = self.source
-        if not self.is_file:
-            if not isinstance(source, pd.DataFrame):
-                one_row = len(source) and np.isscalar(source[0])
-                source = pd.DataFrame([source] if one_row else source, dtype=object)
-            self.table = from_frame(source)
-            return
+def _open(source: Any, count: int, skip_rows: int = 0, **options: Any) -> tuple[Table, bool]:
+    """A table of at least `count` columns, two for an edge list; and whether it is RDF."""
+    skip, form = whole("skip_rows", skip_rows, 0), None
+    if not isinstance(source, Triples):
+        raise ValueError(f"expected a path, a DataFrame or rows, not {type(source).__name__}")
+    if isinstance(source, pd.DataFrame):
+        table = from_frame(source)
+    elif not isinstance(source, str | os.PathLike):
+        one_row = len(source) and np.isscalar(source[0])
+        table = from_frame(pd.DataFrame([source] if one_row else source, dtype=object))
+    else:
         with text.regular_file(source) as path:
-            self.kind, head = formats.kind_of(path, self.skip)
+            kind, head = formats.kind_of(path, skip)
             if not options.get("delimiter") and (form := rdf.form_of(path, head)):
-                lines = islice(text.lines(path, options.get("encoding")), self.skip, None)
-                self.table, self.is_rdf = rdf.read(lines, form, self.skip), True
-                return
-            header = partial(is_header, count=self.count)
-            options["skip_rows"] = self.skip
-            self.table = formats.read_table(path, self.kind, header, self.count, **options)
-
-    def facts(
-        self,
-        columns: layout.Columns,
-        header: bool | None,
-        comments: bool | None,
-        as_given: bool,
-        questions: bool = False,
-    ) -> list[Column]:
-        """Rows in memory are trusted to be facts, and also to be in order if taken `as_given`."""
-        table = self.table
-        if not len(table.places):
-            raise text.FileError("no triples", 1 if self.is_file else None)
-        if isinstance(table, Grid) and header is None and not self.is_file:
-            header = not as_given and is_header(table.row(0), self.count)
-        self.layout = found = layout.find(table, columns, header, self.count, self.notes)
-        sheet = self.kind == "workbook"
-        self.rows, facts = rows.of_facts(table, found, comments, questions, sheet, self.notes)
-        if self.is_file and not self.is_rdf:
-            facts = names.tidied(facts, self.notes)
-        if not (questions or self.is_rdf) and (self.is_file or not as_given):
-            facts = doubts.settled(table, found, self.rows[0], facts, header, self.notes)
-        return facts
-
-    def tell(self) -> None:
-        for note in self.notes:
-            warnings.warn(f"{self.name}: {note}", stacklevel=3)
+                lines = text.lines(path, options.get("encoding"))
+                table = rdf.read(islice(lines, skip, None), form, skip)
+            else:
+                header = partial(is_header, count=count)
+                table = formats.read_table(path, kind, header, count, skip_rows=skip, **options)
+    if not len(table.places):
+        raise text.FileError("no triples", 1 if isinstance(source, str | os.PathLike) else None)
+    return table, form is not None

@@ -15,14 +15,9 @@ _REMARK = re.compile(r"##|(?:#|%+|//|--|;) ")
 
 
 def of_facts(
-    table: Table,
-    found: Layout,
-    comments: bool | None,
-    questions: bool,
-    sheet: bool,
-    notes: list[str],
+    table: Table, found: Layout, comments: bool | None, questions: bool
 ) -> tuple[np.ndarray, list[Column]]:
-    """The rows of data, and their columns. The rows of a `sheet` end at their last filled cell."""
+    """The rows of data, and their columns."""
     cells = [table.column(index) for index in found.columns]
     blanks = np.array([x.where(BLANKS.__contains__ if questions else "".__eq__) for x in cells])
     flawed = blanks.sum(0) != int(questions)
@@ -31,7 +26,7 @@ def of_facts(
     data = np.arange(len(flawed)) >= found.first
     misfit, skipped = np.zeros_like(data), np.zeros_like(data)
     if isinstance(table, Grid):
-        misfit = _misfits(table, found, sheet)
+        misfit = _misfits(table, found)
         if found.header:
             titles = [found.header[index] for index in found.columns]
             skipped = np.all([x.where(t.__eq__) for x, t in zip(cells, titles, strict=True)], 0)
@@ -39,7 +34,9 @@ def of_facts(
             skipped |= _comments(table, cells, data & ~skipped, flawed | misfit, comments)
     if (skipped := skipped & data).any():
         line = table.places[int(skipped.argmax())]
-        notes.append(f"skipped {skipped.sum():,} comment(s) or header(s), first on line {line}")
+        table.notes.append(
+            f"skipped {skipped.sum():,} comment(s) or header(s), first on line {line}"
+        )
     if not len(rows := np.flatnonzero(data & ~skipped)):
         raise table.error("no triples", -1)
     for row in rows[(flawed | misfit)[rows]][:1]:
@@ -56,10 +53,10 @@ def of_facts(
     return rows, [column[rows] for column in cells]
 
 
-def _misfits(table: Grid, found: Layout, sheet: bool) -> np.ndarray:
+def _misfits(table: Grid, found: Layout) -> np.ndarray:
     if found.chosen:
-        return (table.sizes <= max(found.columns)) & (not sheet)
-    misfit = (table.sizes < found.width) & (not sheet)
+        return (table.sizes <= max(found.columns)) & (not table.trimmed)
+    misfit = (table.sizes < found.width) & (not table.trimmed)
     for row in np.flatnonzero((table.sizes > found.width) | bool(found.margin)).tolist():
         cells = table.row(row)
         misfit[row] |= any(cells[: found.margin]) or any(cells[found.width :])
