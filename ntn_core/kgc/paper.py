@@ -58,7 +58,7 @@ class Settings(Recipe):
 
     def scorer(self, entities: int, relations: int) -> Scorer:
         model = Scorer(entities, self.layer(self.dimension, relations), self.neural)
-        if self.normalize == "step" and self.model == "comp":
+        if self.normalize == "step" and self.model == "comp" and not model.embeddings.is_meta:
             torch.nn.init.normal_(model.embeddings)
         return model
 
