@@ -72,9 +72,11 @@ def usable_device(device: str | torch.device) -> torch.device:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Draw from torch's CPU generator at `seed`, and leave the caller's stream as it was."""
-    with _SEEDING, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    """Draw at `seed` on the CPU and any GPU in use, and leave the caller's streams as they were."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with _SEEDING, torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *torch.cuda.default_generators):
+            generator.manual_seed(seed)
         yield
 
 

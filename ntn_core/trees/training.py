@@ -57,9 +57,10 @@ def fit(
     if valid is None:
         shuffled, tenth = [train[i] for i in rng.permutation(len(train))], len(train) // 10
         train, valid = shuffled[tenth:], shuffled[:tenth] or None
+    device = usable_device(device)
     with seeded(settings.seed):  # For the start, and for dropout.
         average, rare = _start(train, settings)
-        trainer = _Trainer(average.to(usable_device(device)), rare, rng)
+        trainer = _Trainer(average.to(device), rare, rng)
         steps = partial(trainer.epoch, average.encode(train))
         method = epochs.Method(steps)
         if valid is not None:
