@@ -14,9 +14,12 @@ import pytest
 
 from ntn_core import NTNDiag, kgc, lab
 from ntn_core.files import FIGURES, NOTEBOOKS, ROOT, RUNS
+from ntn_core.kgc import presets as graph_presets
+from ntn_core.kgc import tasks as graph_tasks
 from ntn_core.lab import notebooks
 from ntn_core.lab.gallery import gallery, shown
 from ntn_core.logic import presets as logic_presets
+from ntn_core.logic import tasks as logic_tasks
 from ntn_core.runs import records
 
 OFFLINE = {name: value for name, value in os.environ.items() if name != "NTN_DATA_DIR"}
@@ -291,6 +294,16 @@ def test_sweep_trains_one_experiment_and_writes_only_records(ntn, tmp_path):
     result = ntn("sweep", "theorems", "--workers", 1, "--out", out, cwd=copy, env=environment)
     assert result.returncode == 0, result.stderr
     assert [path.name for path in out.rglob("*.*") if path.is_file()] == [lost[0].name]
+
+
+def test_the_manual_gives_the_cost_of_the_papers_grid_as_recorded():
+    graphs = [graph_tasks.GRAPHS[name] for name in graph_presets.EPOCHS]
+    table3 = lab.recorded(graph_tasks.PAPER, graphs, graph_presets.MODELS)
+    table7 = lab.recorded(logic_tasks.PAPER, [logic_tasks.AUTHORS], logic_presets.MODELS)
+    seconds = table3.cpu_seconds.sum() + table7.cpu_seconds[table7.seed < 5].sum()
+    assert f"to {seconds / 3600:.1f} core-hours" in (ROOT / "docs/reproducing.md").read_text(
+        "utf-8"
+    )
 
 
 def test_every_released_experiment_can_be_swept():

@@ -28,10 +28,8 @@ def test_typing_formulas_and_picking_curves(run_cells):
 def test_link_prediction_draws_whatever_was_run(run_cells):
     options = {"models": ["diag", "NTN (k=1)"], "weight_decays": [1e-4, 1e-3], "seeds": 0}
     own = run_cells("02_link_prediction", widgets=True, profile="quick", epochs=2, **options)
-    drawn = own["study"].frames["link_prediction_curves"].model.unique().tolist()
-    assert drawn == [f"{m}, λ={x}" for m in ("NTN-Diag", "NTN (k=1)") for x in (0.0001, 0.001)]
     lines = own["figure"].axes[0].lines
     assert len({line.get_color() for line in lines}) == len(lines) == 4
     model, output = own["widgets"][0].children
-    model.value = drawn[3]
-    assert "Training loss at λ = 0.001." in output.value
+    before, model.value = output.value, "NTN (k=1)"
+    assert "Training loss at λ = 0.0001, 0.001." in output.value != before

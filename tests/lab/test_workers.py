@@ -84,7 +84,7 @@ def test_interrupting_a_kernel_ends_its_workers_and_the_cell_resumes(tmp_path):
         client = kernel.blocking_client()
         client.start_channels()
         client.wait_for_ready(180)
-        client.execute(cell)
+        client.execute(cell, stop_on_error=False)
         until(lambda: len(list(log.iterdir())) == 4)
         workers = {int(path.name.split("-")[1]) for path in log.iterdir()}
         kernel.interrupt_kernel()
@@ -103,15 +103,16 @@ def tiny(folder, **cells):
     for name, code in cells.items():
         own = [nbformat.v4.new_code_cell("out = None"), nbformat.v4.new_code_cell(code)]
         own[0].metadata.tags = ["parameters"]
-        nbformat.write(nbformat.v4.new_notebook(cells=own, metadata=metadata), folder / name)
-    return [folder / name for name in cells]
+        notebook = nbformat.v4.new_notebook(cells=own, metadata=metadata)
+        nbformat.write(notebook, folder / f"{name}.ipynb")
+    return [folder / f"{name}.ipynb" for name in cells]
 
 
 def test_a_kernel_forgets_the_notebook_before_and_a_failure_is_named(tmp_path):
     paths = tiny(tmp_path, a="left = 1", b="left", c="")
     with pytest.raises(ValueError, match="b failed: NameError"), execution.executor() as execute:
         execute(paths, tmp_path / "out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.ipynb"]
 
 
 @pytest.mark.slow
@@ -120,7 +121,7 @@ def test_ctrl_c_ends_every_kernel(tmp_path):
     waits = "import os, time; open(f'{os.getpid()}.pid', 'w').close(); time.sleep(600)"
     tiny(tmp_path, a=waits, b=waits, c=waits)
     script = "from pathlib import Path; from ntn_core.lab.execution import executor\n"
-    script += "with executor(2) as execute: execute([*map(Path, 'abc')], Path('out'))"
+    script += "with executor(2) as execute: execute([*Path().glob('*.ipynb')], Path('out'))"
     with subprocess.Popen(
         [sys.executable, "-c", script],
         cwd=tmp_path,
