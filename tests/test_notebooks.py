@@ -178,7 +178,7 @@ def test_any_setting_is_a_parameter_and_only_its_runs_are_trained(tmp_path):
         ("02_link_prediction", "table3_against_paper"),
         pytest.param("03_logic", "figure2_weight_decay", marks=pytest.mark.slow),
         pytest.param("05_depth_efficiency", "imdb_accuracy", marks=pytest.mark.slow),
-        ("06_beyond_the_paper", "modern_curves"),
+        ("11_modern_link_prediction", "modern_curves"),
         ("08_authors_code", "table7_as_coded"),
         pytest.param("09_other_tasks", "logic_unrestricted", marks=pytest.mark.slow),
     ],

@@ -121,8 +121,12 @@ class Study(Runner):
         caption = "The claims of this notebook."
         if not settled:
             caption += " Only the full protocol settles a claim; this shows the evidence alone."
-        output = verdicts(name, caption, claims.table(linked, settled))
-        self._show(output, results, save=self._label(name, results) != "custom")
+        table = claims.table(linked, settled)
+        if self.profile != "paper":
+            table["paper_evidence"] = ""  # It is of other data.
+        self._show(
+            verdicts(name, caption, table), results, save=self._label(name, results) != "custom"
+        )
 
     def all_claims(self, gathered: pd.DataFrame, caption: str, on: str) -> None:
         """Display and save the rows that `claims` saved, by their column `topic`. See `table`."""

@@ -32,7 +32,8 @@ def tally(claims: pd.DataFrame) -> str:
 def _row(claim: pd.Series) -> str:
     text = claim.map(markdown_text)
     evidence = text.our_evidence + (f" [See it]({claim.link})" if claim.link else "")
-    evidence += f"<br>*Published:* {text.paper_evidence}."
+    if claim.paper_evidence:
+        evidence += f"<br>*Published:* {text.paper_evidence}."
     if claim.as_coded_verdict not in ("", claim.verdict):
         evidence += f"<br>*As the authors coded it:* {badge(claim.as_coded_verdict)} "
         evidence += text.as_coded_evidence
