@@ -93,15 +93,13 @@ def test_a_layer_with_dropout_always_gives_the_same_answer(tasks, name, tmp_path
 def test_only_the_layer_that_was_saved_is_loaded(tasks, name, tmp_path):
     fit, load, _ = tasks[name]
     fit(Rolled, epochs=1).save(tmp_path / "own")
-    fit("diag", epochs=1).save(tmp_path / "diag")
     assert load(tmp_path / "own", Rolled).settings.model is Rolled
-    for file, layer, message in [
-        ("own", NTNDiag, "layer=Rolled"),
-        ("own", type("Rolled", (NTNDiag,), {}), "another function"),
-        ("diag", Rolled, "leave out layer="),
+    for layer, message in [
+        (NTNDiag, "layer=Rolled"),
+        (type("Rolled", (NTNDiag,), {}), "another function"),
     ]:
         with pytest.raises(kgc.ModelFileError, match=message):
-            load(tmp_path / file, layer)
+            load(tmp_path / "own", layer)
 
 
 def test_few_trees_get_no_validation_scores():
@@ -150,3 +148,9 @@ def test_a_link_predictor_and_its_checkpoint_are_for_their_owner(tasks, tmp_path
     finally:
         os.umask(usual)
     assert [(tmp_path / name).stat().st_mode & 0o777 for name in "cm"] == [0o600, 0o600]
+
+
+def test_keep_tells_trees_apart_by_their_labels_too(tmp_path):
+    for text in ("(good a b) (bad c d)", "(good a b) (bad c d)", "(bad a b) (good c d)"):
+        trees.fit(trees.parse(text, labels="root"), dimension=2, epochs=1).keep(tmp_path / "m")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "m.earlier"]

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from ntn_core.files import replacing
-from ntn_core.layers import LAYERS
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -99,8 +98,6 @@ def saved_layer(name: str, own: bool, layer: type | None, package: str) -> Any:
     """The name of a built-in model, or the class `layer` in place of the name of a user's own."""
     if own and getattr(layer, "__name__", None) != name:
         raise ValueError(f"it uses your own layer: call {package}.load(path, layer={name})")
-    if not own and layer not in (None, LAYERS.get(name)):
-        raise ValueError(f"it uses the built-in model {name!r}, so leave out layer=")
     return layer if own else name
 
 

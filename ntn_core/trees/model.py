@@ -89,6 +89,7 @@ class Model(BaseModel):
     def __init__(self, words: Sequence[str], labels: Sequence[str], settings: Settings) -> None:
         super().__init__(settings)
         self.words, self.labels = tuple(words), tuple(labels)
+        self.digest: str | None = None  # Of the trees that `fit` was given.
         self._numbers = {word: i for i, word in enumerate(words, NOTHING + 1)}
         layer = layer_factory(settings.model, settings.m)
         width = layer(settings.dimension, 1).width
@@ -191,14 +192,17 @@ class Model(BaseModel):
         return picture(trees[0], self.probabilities(self.encode(trees)).argmax(1), self.labels)
 
     def _about(self) -> dict[str, Any]:
-        return {"words": self.words, "labels": self.labels, **describe(self.settings)}
+        names = {"words": self.words, "labels": self.labels}
+        return {**names, "digest": self.digest, **describe(self.settings)}
 
     def _same_data(self, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bool:
-        return (tuple(about["words"]), tuple(about["labels"])) == (self.words, self.labels)
+        return self.digest is not None and about.get("digest") == self.digest
 
 
 def load(path: File, layer: type[PairLayer] | None = None) -> Model:
     """Read a saved model onto the CPU. One with a layer of your own needs its class as `layer`."""
     with Model.FORMAT.read(path) as (about, tensors):
         parts = about["words"], about["labels"], Settings(**options_in(about, layer, "trees"))
-        return Model._restored(lambda: Model(*parts), about, tensors)
+        model = Model._restored(lambda: Model(*parts), about, tensors)
+    model.digest = about.get("digest")
+    return model

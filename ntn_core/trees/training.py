@@ -1,6 +1,7 @@
 """Adagrad on the summed loss of the labelled nodes, with averaged weights and early stopping."""
 
 import copy
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -54,12 +55,14 @@ def fit(
     rng, train = np.random.default_rng(settings.seed), as_trees(train)
     if unlabelled := [i for i, tree in enumerate(train, 1) if tree.label is None]:
         raise ValueError(f"the root of training tree {unlabelled[0]} has no label")
+    digest = hashlib.sha256(repr(train).encode()).hexdigest()[:16]
     if valid is None:
         shuffled, tenth = [train[i] for i in rng.permutation(len(train))], len(train) // 10
         train, valid = shuffled[tenth:], shuffled[:tenth] or None
     device = usable_device(device)
     with seeded(settings.seed):  # For the start, and for dropout.
         average, rare = _start(train, settings)
+        average.digest = digest
         trainer = _Trainer(average.to(device), rare, rng)
         steps = partial(trainer.epoch, average.encode(train))
         method = epochs.Method(steps)

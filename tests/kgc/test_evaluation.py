@@ -90,3 +90,12 @@ def test_an_added_mirror_of_a_training_fact_is_not_held_out():
     with pytest.warns(UserWarning, match="mirrors a training fact"):
         grown = graph.extended([(b, "to", a) for a, b in pairs])
     assert len(grown.held_out) == 0
+
+
+def test_a_later_source_may_spell_a_relation_in_another_case(graph, model):
+    test = graph.triples("test")
+    shouted = test.assign(relation=test.relation.str.upper())
+    assert model.evaluate(shouted) == model.evaluate()
+    np.testing.assert_array_equal(model.score(shouted), model.score(test))
+    assert graph.extended([("Ada", "Spouse_Of", "f1")]).relations == graph.relations
+    assert kgc.Graph.from_triples(graph.triples(), 0, shouted).relations == graph.relations

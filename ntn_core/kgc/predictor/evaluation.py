@@ -11,6 +11,7 @@ from ntn_core.kgc.graph import SPLITS, among
 from ntn_core.kgc.predictor import naming
 from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.reading import Triples, read_triples
+from ntn_core.kgc.reading.names import respelt
 from ntn_core.kgc.scorer import Scoring
 
 
@@ -37,7 +38,7 @@ def asked(
         others = own.number(given.name(given.facts))
         facts = np.concatenate([own.facts, others[(others >= 0).all(1)]])
     else:
-        triples = naming.numbered(own, read_triples(given), skip_unknown)
+        triples = naming.numbered(own, respelt(read_triples(given), own.relations), skip_unknown)
         facts = np.concatenate([own.facts, triples])
     if len(triples) == 0:
         raise ValueError(f"there are no {split} triples to rank")

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,6 +14,7 @@ from ntn_core.kgc.graph import SPLITS, NumberedGraph, among
 from ntn_core.kgc.predictor import splitting
 from ntn_core.kgc.reading import Triples, read_triples
 from ntn_core.kgc.reading.folders import read_splits
+from ntn_core.kgc.reading.names import respelt
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,13 +40,10 @@ class Graph(NumberedGraph):
         mirror along. Warnings report sizes that cannot be met, splits that overlap, and names that
         training never sees.
         """
-        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
-        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
-        named = cls.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
+        named, sizes = _offered(triples, valid, test)
         splits = {name: splitting.in_order(named.split(name)) for name in SPLITS}
-        sizes = {name: x for name, x in held_out.items() if not isinstance(x, Triples)}
         splits |= splitting.hold_out(splits["train"], sizes, seed)
-        if given:
+        if len(sizes) < 2:  # A split was given.
             splitting.report_leaks(splits, named.entities, named.relations)
         return cls(named.entities, named.relations, **splits)
 
@@ -57,20 +55,15 @@ class Graph(NumberedGraph):
         `valid` and `test` are as in `from_triples`, but a share is of the new facts, and by default
         a tenth of them rounded down.
         """
-        held_out, pool = {"valid": valid, "test": test}, read_triples(triples)
-        given = {name: read_triples(x) for name, x in held_out.items() if isinstance(x, Triples)}
-        offered = Graph.from_splits(pool, *(given.get(name, pool[:0]) for name in held_out))
+        offered, sizes = _offered(triples, valid, test, self.relations)
         both = self.including(offered)
         old, new = np.split(both.train, [len(self.train)])
-        sizes = {
-            name: splitting.default_count(len(new)) if size is None else size
-            for name, size in held_out.items()
-            if not isinstance(size, Triples)
-        }
+        default = splitting.default_count(len(new))
+        sizes = {name: default if size is None else size for name, size in sizes.items()}
         drawn = splitting.hold_out(splitting.in_order(new), sizes, seed, staying=old)
         splits = {"train": old, "valid": both.valid, "test": both.test}
         splits |= {name: np.concatenate([splits[name], ids]) for name, ids in drawn.items()}
-        if given:
+        if len(sizes) < 2:  # A split was given.
             splitting.report_leaks(splits, both.entities, both.relations)
         return Graph(both.entities, both.relations, **splits)
 
@@ -105,6 +98,21 @@ class Graph(NumberedGraph):
         places = (2 * self.facts[:, 1:2] + [0, 1]).ravel(), self.facts[:, ::2].ravel()
         shape = 2 * len(self.relations), len(self.entities)
         return csr_array((np.ones(len(places[0])), places), shape).sign()
+
+
+def _offered(
+    triples: Triples, valid: HeldOut, test: HeldOut, relations: Sequence[str] = ()
+) -> tuple[Graph, dict[str, float | None]]:
+    """The given splits as they are, spelling `relations` alike, and the sizes of those to draw."""
+    tables = [respelt(read_triples(triples), relations)]
+    relations, sizes = [*relations, *tables[0]["relation"].unique()], {}
+    for name, given in {"valid": valid, "test": test}.items():
+        if isinstance(given, Triples):
+            tables.append(respelt(read_triples(given), relations))
+        else:
+            tables.append(tables[0][:0])
+            sizes[name] = given
+    return Graph.from_splits(*tables), sizes
 
 
 def stored_graph(about: Mapping[str, Any], tensors: Mapping[str, Any]) -> Graph:

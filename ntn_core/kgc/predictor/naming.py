@@ -8,13 +8,15 @@ import pandas as pd
 from ntn_core.checks import one_of
 from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
+from ntn_core.kgc.reading.names import respelt
 
 
 def rows(graph: Graph, triples: Triples, *, keep_false: bool = True) -> np.ndarray:
     """Every row of a file, frame or list, in order."""
     if isinstance(triples, pd.DataFrame | list) and len(triples) == 0:
         return np.empty((0, 3), int)
-    return numbered(graph, read_triples(triples, keep_duplicates=True, keep_false=keep_false))
+    table = read_triples(triples, keep_duplicates=True, keep_false=keep_false)
+    return numbered(graph, respelt(table, graph.relations))
 
 
 def numbered(graph: Graph, triples: pd.DataFrame, skip_unknown: bool | None = None) -> np.ndarray:

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from ntn_core.common import text
-from ntn_core.common.spelling import spellings
 from ntn_core.kgc.graph import COLUMNS, SPLITS
 from ntn_core.kgc.reading.reader import TripleFileError, read_triples
 
@@ -33,12 +32,7 @@ def read_splits(folder: str | os.PathLike, **options: Any) -> dict[str, pd.DataF
         raise TripleFileError(cause, None, str(place))
     prefix = re.escape(train.name[: train.name.lower().rindex("train")])  # As in wn18-train.txt.
     paths = {name: _find(place, prefix, name) for name in SPLITS}
-    splits = {name: read_triples(path, **options) for name, path in paths.items() if path}
-    if not splits["train"].attrs["rdf"]:
-        usual = spellings(pd.concat(facts["relation"] for facts in splits.values()).value_counts())
-        for facts in splits.values():
-            facts["relation"] = facts["relation"].replace(usual)
-    return splits
+    return {name: read_triples(path, **options) for name, path in paths.items() if path}
 
 
 def _find(folder: Path, prefix: str, split: str) -> Path | None:

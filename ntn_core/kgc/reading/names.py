@@ -1,10 +1,12 @@
 """Names that are spelt in several ways, or that carry what is no part of them."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from unicodedata import normalize
 
 import numpy as np
+import pandas as pd
 
 from ntn_core.common.spelling import folded, spellings
 from ntn_core.common.tables.table import Column
@@ -50,3 +52,12 @@ def lookalikes(entities: list[str]) -> list[str]:
     return [
         f"{len(twins):,} pair(s) of entities look alike, and stay apart: {'; '.join(twins[:5])}"
     ]
+
+
+def respelt(facts: pd.DataFrame, relations: Sequence[str]) -> pd.DataFrame:
+    """What `read_triples` gave, with any other spelling of these `relations` made theirs."""
+    if facts.attrs.get("rdf"):
+        return facts
+    usual = {folded(name): name for name in relations if "://" not in name}
+    others = set(facts["relation"].unique()) - set(relations)
+    return facts.replace({"relation": {x: usual.get(folded(x), x) for x in others}})
