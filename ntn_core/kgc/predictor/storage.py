@@ -1,4 +1,4 @@
-"""Reading what `Model.save` writes. docs/own-graph.md describes the content."""
+"""Reading what `Model.save` writes. docs/architecture.md describes the content."""
 
 from dataclasses import fields
 
