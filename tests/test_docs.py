@@ -1,11 +1,19 @@
+import ast
+import dataclasses
+import inspect
+import pkgutil
 import re
 import shutil
+from importlib import import_module
 
+import nbformat
 import pandas as pd
 import pytest
 
-from ntn_core.files import EXAMPLES, ROOT
-from ntn_core.lab import published
+from ntn_core import kgc, lab, logic, sequence, trees
+from ntn_core.files import EXAMPLES, NOTEBOOKS, ROOT
+from ntn_core.kgc.answer_tasks import CLASSIFICATION, CODEX
+from ntn_core.lab import published, recorded
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -101,12 +109,54 @@ def test_the_figures_for_your_own_graph_are_the_records():
 
     codex, umls = read("codex_s"), read("modern_tuning").loc["umls"]
     planted, costs = read("planted_facts"), read("whole_graph_cost")
+    unaided, checked = (read("codex_s_probabilities").iloc[row] for row in (0, 1))
+    shares = recorded(CLASSIFICATION, [CODEX]).query("n3 == 'auto'").missing_held_out
     quoted = [
         f"| {codex.mrr.iloc[0]:.3f} | {codex.mrr.iloc[1]:.3f} with",
-        f"| {codex.classification_accuracy.iloc[0]:.1f}% |",
         f"| {umls.mrr:.3f} | {umls.curve_mrr:.3f} with",
+        f"| {unaided.believed:.1f}% | {checked.believed:.1f}% after",
+        f"| {unaided.ece:.3f} | {checked.ece:.3f} after",
+        f"| {unaided.accuracy:.1f}% | {checked.accuracy:.1f}% after",
+        f"| {shares.mean():.0f}% | From {shares.min():.0f}% to {shares.max():.0f}%",
         f"| {planted.found.iloc[0]:.0f} | {planted.found.iloc[1]:.0f} by",
         *(f"| {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB |" for cost in costs.itertuples()),
     ]
-    page = (ROOT / "docs/own-graph.md").read_text("utf-8")
+    page = (ROOT / "docs/recipe.md").read_text("utf-8")
     assert [text for text in quoted if text not in page] == []
+    assert (unaided.believed <= 25, unaided.ece <= 0.1) == (True, True)
+
+
+def test_the_api_page_names_all_that_the_notebooks_import():
+    page, wanted = (ROOT / "docs/api.md").read_text("utf-8"), set()
+    for path in NOTEBOOKS.glob("*.ipynb"):
+        code = "\n".join(c.source for c in nbformat.read(path, 4).cells if c.cell_type == "code")
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ntn_core"):
+                wanted |= {(node.module, n.name, n.asname or n.name, code) for n in node.names}
+    names = set()
+    for module, name, spelt, code in wanted:
+        if inspect.ismodule(thing := pkgutil.resolve_name(f"{module}.{name}")):
+            names |= {(thing, used) for used in re.findall(rf"(?<![\w/.]){spelt}\.(\w+)", code)}
+        else:
+            names.add((import_module(module), name))
+    assert len(names) > 100
+    lacking = [
+        (module.__name__, name)
+        for module, name in names
+        if hasattr(module, name)
+        and not (name in getattr(module, "__all__", ()) and f":: {module.__name__}\n" in page)
+        and not re.search(rf"\b{name}\b", page)
+        and f":: {module.__name__}\n   :members:\n" not in page
+        and name not in lab.__all__
+    ]
+    assert lacking == []
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [m.Settings for m in (kgc.modern, kgc.paper, logic, logic.tied, sequence, trees)],
+    ids=lambda kind: kind.__module__,
+)
+def test_each_setting_is_explained(kind):
+    explained = re.findall(r"^    (\w+): \S", inspect.getdoc(kind), re.MULTILINE)
+    assert set(explained) == {field.name for field in dataclasses.fields(kind)}

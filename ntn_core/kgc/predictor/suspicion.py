@@ -1,6 +1,6 @@
 """How likely each given fact is, in the eyes of a model that was not given it.
 
-A model learns its training facts by heart, the false ones too, so its own scores cannot tell. Here
+A model learns its training facts by heart, the false ones too, which blunts its own scores. Here
 the facts are dealt into folds, and each is scored by a small model that was trained on the others.
 """
 
