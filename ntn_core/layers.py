@@ -123,7 +123,7 @@ class PairLayer(nn.Module):
         x1, x2 = self._real(x1), self._real(x2)
         (z,) = self._by_group(output, group, x1, x2)
         # Autocast may have narrowed the products. nn.Bilinear gives its widest argument's type.
-        dtypes = [tensor.dtype for tensor in (x1, x2, *self.parameters())]
+        dtypes = [x1.dtype, x2.dtype, *(getattr(self, name).dtype for name in self.weight_names)]
         return z.to(reduce(torch.promote_types, dtypes))
 
     def affine(self, x: Tensor, side: int, group: Group = None) -> tuple[Tensor, Tensor]:

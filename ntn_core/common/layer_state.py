@@ -3,6 +3,7 @@
 Only kinds of things whose value is in plain sight are let through.
 """
 
+import builtins
 import dis
 import inspect
 import pickle
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 from ntn_core.layers import PairLayer
 
-LIBRARIES = ("builtins", "math", "ntn_core", "numpy", "torch")
+LIBRARIES = ("math", "ntn_core", "numpy", "torch")
 _VALUES = (Number, str, bytes, type(None), range, slice, torch.dtype, torch.device)
 _ONLY_AT_THE_START = ("__init__", "extra_repr", "reset_parameters", "shapes")
 
@@ -65,7 +66,8 @@ def state(layer: PairLayer) -> object:
             own = {k: v for k, v in vars(thing).items() if k not in ("_parameters", "training")}
             return value([type(thing), own])
         home = thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None)
-        if hasattr(thing, "__name__") and str(home).split(".")[0] in LIBRARIES:
+        name = getattr(thing, "__name__", "")
+        if name and (str(home).split(".")[0] in LIBRARIES or vars(builtins).get(name) is thing):
             return id(thing)
         if inspect.isclass(thing):
             own = {k: v for k, v in vars(thing).items() if k not in _ONLY_AT_THE_START}
@@ -74,6 +76,6 @@ def state(layer: PairLayer) -> object:
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
             defaults = [thing.__defaults__, thing.__kwdefaults__, vars(thing)]
             return id(thing), value([*read(thing.__code__, thing.__globals__), cells, defaults])
-        raise OpaqueError(getattr(thing, "__name__", f"a {type(thing).__name__}"))
+        raise OpaqueError(name or f"a {type(thing).__name__}")
 
     return value(layer)

@@ -219,7 +219,7 @@ def _blamed(layer: PairLayer, inputs: str) -> Iterator[None]:
     except Exception as error:
         where = ""
         for frame, number in traceback.walk_tb(error.__traceback__):
-            if frame.f_globals["__name__"].split(".")[0] not in (*LIBRARIES, "contextlib"):
+            if frame.f_globals.get("__name__", "").split(".")[0] not in (*LIBRARIES, "contextlib"):
                 (line,) = traceback.StackSummary.extract(iter([(frame, number)]))
                 where = f" at {line.filename}, line {number}, `{line.line}`"
         raise ValueError(f"{type(layer).__name__} fails on {inputs}{where}: {error}") from error

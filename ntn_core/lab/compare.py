@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from IPython import get_ipython
 from IPython.display import display
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from ntn_core import kgc, logic, speed, trees
@@ -17,6 +18,7 @@ from ntn_core.checks import one_of
 from ntn_core.common import own_layers
 from ntn_core.common.backends import seeded
 from ntn_core.common.choices import layer_factory
+from ntn_core.common.progress import progress_bar
 from ntn_core.kgc import presets as graph_presets
 from ntn_core.kgc import tasks as graph_tasks
 from ntn_core.lab import claims, outputs, parameters, style
@@ -51,11 +53,12 @@ class _Plan:
 
 def _quick_plan(task: str) -> _Plan:
     if task == "graph":
-        small, rates = kgc.paper.Settings(dimension=32, epochs=100), [0.05, 0.1, 0.2, 0.4]
-        return _Plan(graph_tasks.PAPER, graph_tasks.generated(), small, {"learning_rate": rates})
+        small = kgc.paper.Settings(dimension=32, epochs=100)
+        search = {"learning_rate": [0.025, 0.05, 0.1, 0.2, 0.4, 0.8]}
+        return _Plan(graph_tasks.PAPER, graph_tasks.generated(), small, search)
     if task == "logic":
         narrow = logic.Settings(dimension=16, k=32, epochs=45, batch_size=12)
-        decays = {"weight_decay": [1e-4, 3e-4, 1e-3]}
+        decays = {"weight_decay": [1e-4, 3e-4, 1e-3, 3e-3]}
         return _Plan(logic_tasks.PAPER, logic_tasks.generated(), narrow, decays)
     brief, rates = trees.Settings(dimension=16, dropout=0, epochs=8), [0.025, 0.05, 0.1]
     source = tree_tasks.minima_and_maxima()
@@ -116,9 +119,13 @@ def compare(
             check = own_layers.check_affine if name == "graph" else own_layers.check_runs
             for layer in list(models.values())[len(_RIVALS) :]:
                 check(layer(*_sizes(plan.settings), groups=2))
-    parts = [_trial(runner, name, plan, models, chosen) for name, plan in plans.items()]
+    parts = []
+    for name, plan in progress_bar(plans.items(), desc="compare", unit="task"):
+        parts.append(_trial(runner, name, plan, models, chosen))
     table = pd.concat(parts, ignore_index=True)
-    _publish(table, runner, [plan.source.title or plan.source.name for plan in plans.values()])
+    with rc_context():
+        style.use_style()
+        _publish(table, runner, [plan.source.title or plan.source.name for plan in plans.values()])
     return table[COLUMNS]
 
 
@@ -204,11 +211,12 @@ def _publish(table: pd.DataFrame, runner: Runner, data: Sequence[str]) -> None:
         gap=[interval(r, r.gap, r.gap_interval, "+") for r in table.itertuples()],
         milliseconds=1000 * table.seconds,
     )
+    text.loc[text.model == "Diag", ["gap", "verdict"]] = "–"
     columns: list[Column | str] = [Column("task", "Task"), "model", Column("score", "Score")]
     columns += [Column("gap", "Against Diag"), Column("verdict", "Verdict")]
     columns += [Column("parameters", "Parameters", ",.0f"), Column("milliseconds", "ms", ".2f")]
     columns += [Column("chosen", "Chosen on validation"), "seeds", "status"]
-    notice = f"{runner.profile.capitalize()} profile, on {', '.join(data)}."
+    notice = f"{runner.profile.capitalize()} profile, on {'; '.join(data)}."
     caption = (
         "Test scores with their 95% intervals over the seeds. Parameters are the whole model's. "
         f"The time is of the layer's forward and backward pass over {_PAIRS:,} pairs, in torch."
@@ -230,11 +238,12 @@ def _figure(table: pd.DataFrame) -> Figure:
     figure, axes = style.panels(2, len(tasks), (max(style.COLUMN, 2.1 * len(tasks)), 4.2))
     for column, task in enumerate(tasks):
         rows = table[table.task == task].assign(known=known, ms=1000 * table.seconds)
-        across = {"parameters": "Parameters of the model", "ms": f"ms per {_PAIRS:,} pairs"}
+        across = {"parameters": "Parameters in all", "ms": f"ms per {_PAIRS:,} pairs"}
         for ax, (x, label) in zip(axes[column :: len(tasks)], across.items(), strict=True):
             for _, row in rows.iterrows():
                 look = {"color": colours[row.known], "marker": style.marker(row.known), "mew": 0}
-                ax.errorbar(row[x], row.score, row.high - row.score, **look, ms=6, alpha=0.8)
+                size = 9 if row.model == "Diag" else 5  # It stays in sight behind its like.
+                ax.errorbar(row[x], row.score, row.high - row.score, **look, ms=size)
             ax.set(xlabel=label, ylabel=_MEASURES[task][3], xlim=(0, 1.15 * rows[x].max()))
             ax.locator_params(axis="x", nbins=4)
         axes[column].set_title(task.capitalize())
