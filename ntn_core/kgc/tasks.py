@@ -86,7 +86,7 @@ def _paper_seconds(settings: paper.Settings, size: int) -> float:
         weights = per_slice * settings.k
     per_weight = 1e-10 if size < 200_000 else 4e-10  # The larger graphs have many relations.
     triple = 2.5e-8 * layer.width + per_weight * weights
-    return 1 + triple * settings.epochs * size * {"kernel": 1, "both": 2, "torch": 15}[path]
+    return 1 + triple * settings.epochs * size * {"kernel": 1, "both": 2, "torch": 30}[path]
 
 
 def _modern(settings: modern.Settings, graph: Graph) -> Result:

@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pandas as pd
 import pytest
+from IPython.utils.capture import capture_output
 from typer.testing import CliRunner
 
 from ntn_core import NTNDiag, PairLayer, lab
@@ -72,6 +73,16 @@ def test_a_copy_of_diag_gets_its_numbers_and_a_second_call_trains_nothing(tiny, 
     assert {path.suffix for path in (tiny / "figures").iterdir()} >= {".csv", ".md", ".png"}
     monkeypatch.setattr(records, "compute", None)
     pd.testing.assert_frame_equal(lab.compare(Copy, seeds=[0, 1], workers=1), table)
+
+
+def test_a_notebook_shows_the_figure_and_the_table(shell, tiny):
+    cell = "from ntn_core import NTNDiag, lab\nclass Typed(NTNDiag): pass\n"
+    with capture_output() as shown:
+        shell.run_cell(cell + "_ = lab.compare(Typed, tasks='graph', workers=1)").raise_error()
+    caption, picture, table = (output.data for output in shown.outputs)
+    assert "Quick profile" in caption["text/markdown"]
+    assert "image/png" in picture
+    assert "| Typed |" in table["text/markdown"]
 
 
 def test_the_command_finds_a_module_in_the_current_folder(tiny, monkeypatch):
