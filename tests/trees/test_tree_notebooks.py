@@ -1,5 +1,8 @@
 """The two notebooks on trees, with a user's own file and layer."""
 
+import pandas as pd
+import pytest
+
 from ntn_core import trees
 from ntn_core.files import EXAMPLES
 
@@ -23,3 +26,14 @@ def test_a_repeated_sentence_is_never_both_trained_and_tested_on(run_cells, tmp_
     made = run_on(run_cells, tmp_path / "a/twice.txt", LINES[:20] * 3)
     assert len(made["training"] + made["valid"] + made["test"]) == 60
     assert not set(map(str, made["test"])) & set(map(str, made["training"] + made["valid"]))
+
+
+@pytest.mark.slow
+def test_a_layer_of_your_own_gets_a_row_on_both_other_tasks(run_cells, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("import ntn_core\nclass Mine(ntn_core.NTNDiag): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    run_cells("09_other_tasks", profile="quick", workers=1, models="smd,mine:Mine", epochs=1)
+    for name in ("sentiment", "logic_unrestricted"):
+        rows = pd.read_csv(tmp_path / f"build/quick/figures/{name}.csv")
+        assert list(rows.model[:2]) == ["RNTN-SMD (m=2)", "Mine"]
+        assert set(rows.status) == {"complete"}
