@@ -163,12 +163,14 @@ def _trial(
     _, score, unit, _ = _MEASURES[name]
     rows, final = _best_runs(runner, name, plan, models, seeds)
     table = over_seeds(final, ["model"], [score]).set_index("model")
+    by_seed = final.pivot(index="seed", columns="model", values=score)
     diag, lines = Estimate.of(table.loc["Diag"], score), []
     for label, record in final.drop_duplicates("model").set_index("model").iterrows():
         best = replace(rows[label], dimension=int(record.dimension))
         timing = speed.LayerTiming(best.model, *_sizes(best), batch_size=_PAIRS, repeats=101)
         own = Estimate.of(table.loc[label], score)
-        gap = Estimate(0.0) if label == "Diag" else own - diag
+        same = by_seed[label].equals(by_seed["Diag"]) and by_seed[label].notna().all()
+        gap = Estimate(0.0) if same else own - diag  # The very same runs differ by nothing.
         line = {"task": name, "model": label, "score": own.mean}
         line |= {"low": own.mean - own.half_width, "high": own.mean + own.half_width}
         line["parameters"] = _parameters(name, best, plan.source, record)
