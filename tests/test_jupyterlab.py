@@ -79,13 +79,13 @@ def test_a_visit_to_the_logic_notebook(run_all):
     long = 'replace(rows["RNTN-Diag"], epochs=150)'
     more = f'\nresults = study.results(runs + study.grid(tasks.PAPER, data, {{"Long": {long}}}))'
     output = run(page, grid, f"{more}\nresults = tasks.with_averages(results)")
-    output.get_by_text(re.compile(r"Long, epoch \d+ of 150")).wait_for()
+    output.get_by_text(re.compile(r"Long,\sepoch\s\d+\sof\s150")).wait_for()
     menu(page, "Kernel", "Interrupt Kernel")
     output.get_by_text("Interrupted. Finished runs are kept").wait_for()
     assert "Traceback" not in output.inner_text()
     run(page, grid)
     finish(page)
-    assert "RNTN-Diag, epoch" not in output.inner_text()  # Those runs had finished.
+    playwright.expect(output.locator(".progress")).to_have_count(0)  # A finished bar goes away.
 
     for start in ("TESTS = tasks.TESTS", "counts = study.results("):
         run(page, cell(page, start))

@@ -88,7 +88,8 @@ def test_interrupting_a_kernel_ends_its_workers_and_the_cell_resumes(tmp_path):
         until(lambda: len(list(log.iterdir())) == 4)
         workers = {int(path.name.split("-")[1]) for path in log.iterdir()}
         kernel.interrupt_kernel()
-        (line,) = client.get_shell_msg(timeout=180)["content"]["traceback"]
+        replies = iter(lambda: client.get_shell_msg(timeout=180)["content"], None)
+        (line,) = next(reply for reply in replies if "execution_count" in reply)["traceback"]
         assert line.startswith("Interrupted. Finished runs are kept")
         until(lambda: all(map(ended, workers)))
         (log / "go").touch()
