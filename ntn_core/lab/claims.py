@@ -56,19 +56,16 @@ class Claim:
         return FAILS if len(self.ours) - counts[FAILS] < needed else OPEN
 
     def _outcomes(self) -> Counter[str]:
+        return Counter(map(self._outcome, self.ours.values()))
+
+    def _outcome(self, value: Estimate) -> str:
         margin = 0.1 * self.beyond if self.unit == "times" else _MARGINS.get(self.unit, 0)
-        counts: Counter[str] = Counter()
-        for value in self.ours.values():
-            excess, half_width = value.mean - self.beyond, value.half_width
-            if excess > half_width:
-                counts[HOLDS] += 1
-            elif abs(excess) + half_width <= margin:
-                counts[TIE] += 1
-            elif -excess > half_width and -excess > margin:
-                counts[FAILS] += 1
-            else:
-                counts[OPEN] += 1
-        return counts
+        excess, half_width = value.mean - self.beyond, value.half_width
+        if excess > half_width:
+            return HOLDS
+        if abs(excess) + half_width <= margin:
+            return TIE
+        return FAILS if -excess > half_width and -excess > margin else OPEN
 
     def sentence(self) -> str:
         """The size of the effect, and how sure it is."""
@@ -80,7 +77,11 @@ class Claim:
             return f"{self.measure} is {self.span(known)} so far; runs are missing."
         if self.evidence is not None:
             return self.evidence
-        name, weakest = min(known.items(), key=lambda item: item[1].mean)
+        worst_first = [FAILS, OPEN, TIE, HOLDS].index
+        name = min(
+            known, key=lambda case: (worst_first(self._outcome(known[case])), known[case].mean)
+        )
+        weakest = known[name]
         size = self._number(weakest.mean)
         if weakest.error > 0:
             size += f" ± {self._number(weakest.half_width)}"
