@@ -68,7 +68,7 @@ def test_a_copy_of_diag_gets_its_numbers_and_a_second_call_trains_nothing(tiny, 
     diag, copy = (table[table.model == name].set_index("task") for name in ("Diag", "Copy"))
     same = ["score", "low", "high", "parameters"]
     pd.testing.assert_frame_equal(diag[same], copy[same])
-    assert set(copy.verdict) <= {"tie", "inconclusive"}
+    assert set(copy.verdict) == {"tie"}
     assert ((table.low <= table.score) & (table.score <= table.high) & (table.seconds > 0)).all()
     assert {path.suffix for path in (tiny / "figures").iterdir()} >= {".csv", ".md", ".png"}
     monkeypatch.setattr(records, "compute", None)
