@@ -37,8 +37,8 @@ def beside(path: Path, word: str) -> Path:
 def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` if the block succeeds, and vanishes if not.
 
-    An existing file keeps its permissions, and a symbolic link keeps pointing to it. A new
-    `private` file is for its owner alone.
+    An existing file keeps its permissions, and a symbolic link keeps pointing to it. A
+    `private` one is instead for its owner alone.
     """
     target = path.resolve()
     if target.exists() and not target.is_file():
@@ -51,7 +51,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        if replaces:
+        if replaces and not private:
             shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:

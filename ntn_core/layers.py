@@ -67,7 +67,8 @@ class PairLayer(nn.Module):
         for name, shape in shapes.items():
             weight = torch.empty((*leading, *shape), device=device, dtype=dtype)
             self.register_parameter(name, nn.Parameter(weight))
-        self.reset_parameters()
+        if not any(p.is_meta for p in self.parameters()):  # Those hold no numbers to set.
+            self.reset_parameters()
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Name and shape of each weight of the bilinear term, for one group."""

@@ -1,6 +1,8 @@
 """The one epoch driver and the one base model, through every task's `fit`."""
 
+import io
 import os
+import sys
 from functools import partial
 
 import pytest
@@ -8,7 +10,7 @@ import torch
 
 from ntn_core import NTNDiag, kgc, logic, sequence, trees
 from ntn_core.common import checkpoints
-from ntn_core.common.progress import watching_epochs
+from ntn_core.common.progress import progress_bar, watching_epochs
 from ntn_core.kgc import tasks as graph_tasks
 from ntn_core.logic import tasks as logic_tasks
 from ntn_core.sequence import tasks as sequence_tasks
@@ -107,6 +109,48 @@ def test_few_trees_get_no_validation_scores():
     assert list(model.history[0]) == ["epoch", "loss"]
 
 
+def test_trees_are_never_validated_on_their_training_sentences():
+    nine, small = trees.generate(9), {"dimension": 2, "epochs": 1}
+    assert "valid_roots" not in trees.fit(3 * nine, **small).history[0]
+    with pytest.warns(UserWarning, match="9 of 10 validation trees"):
+        model = trees.fit(nine, valid=nine + (new := trees.generate(1, seed=7)), **small)
+    assert model.history[0]["valid_nodes"] == model.evaluate(new)["nodes"]
+
+
+class Odd(NTNDiag):
+    """It draws a permutation, ties two modules, and reads its weights as it starts."""
+
+    def __init__(self, *sizes, **options):
+        super().__init__(*sizes, **options)
+        self.order = torch.randperm(self.n, device="cpu")
+        self.first = self.second = torch.nn.Linear(self.n, self.n)
+
+    def reset_parameters(self):
+        super().reset_parameters()
+        self.w.data *= 0.03 / self.w.std().item()
+
+    def forward(self, x1, x2, group=None):
+        return super().forward(self.first(x1), self.second(x2)[..., self.order], group)
+
+
+@pytest.mark.filterwarnings("ignore:Odd trains on the torch path")
+@pytest.mark.parametrize("name", ["paper", "logic", "trees"])
+def test_an_odd_layer_reloads(tasks, name, tmp_path):
+    fit, load, data = tasks[name]
+    (model := fit(Odd, epochs=1, seed=3)).save(tmp_path / "m")
+    assert load(tmp_path / "m", Odd).evaluate(data) == model.evaluate(data)
+
+
+def test_a_bar_whose_reader_is_gone_does_not_end_the_training(monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, _):
+            raise BrokenPipeError
+
+    monkeypatch.setenv("NTN_PROGRESS", "1")
+    monkeypatch.setattr(sys, "stderr", Closed())
+    assert list(progress_bar(range(3), delay=0, mininterval=0)) == [0, 1, 2]
+
+
 def test_a_classifier_predicts_the_labels_that_its_accuracy_counts(tasks):
     fit, _, rows = tasks["sequence"]
     model = fit(epochs=1)
@@ -144,6 +188,7 @@ def test_a_link_predictor_and_its_checkpoint_are_for_their_owner(tasks, tmp_path
     monkeypatch.setattr(checkpoints, "INTERVAL", 0)
     usual = os.umask(0)
     try:
+        (tmp_path / "m").touch()
         tasks["paper"][0](epochs=1, checkpoint=tmp_path / "c").save(tmp_path / "m")
     finally:
         os.umask(usual)

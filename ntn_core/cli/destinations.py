@@ -1,6 +1,6 @@
 """Where `ntn train` writes, so that no run destroys what another, or the user, has left."""
 
-import glob
+import re
 import shlex
 import sys
 import tempfile
@@ -60,8 +60,9 @@ def resumed_checkpoints(path: Path, start: Path | None) -> list[Path]:
     """Of those that killed runs left beside `path`, the ones that `start` is. Else offer one."""
     from ntn_core.kgc import Model
 
-    found = path.parent.glob(f"{glob.escape(path.name)}.checkpoint*")
-    left = [file for file in found if file.is_file() and Model.FORMAT.holds(file)]
+    ours = re.compile(rf"{re.escape(path.name)}\.checkpoint\d*")
+    found = [file for file in path.parent.iterdir() if ours.fullmatch(file.name)]
+    left = [file for file in found if Model.FORMAT.holds(file)]
     resumed = [file for file in left if start is not None and file.resolve() == start.resolve()]
     if left and not resumed:
         newest = shlex.quote(str(max(left, key=lambda file: file.stat().st_mtime)))

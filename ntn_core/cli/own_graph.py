@@ -84,9 +84,7 @@ def train(
     linear: Annotated[
         bool | None, Option(help="Keep the linear term V.  [default: tried with --n3 auto]")
     ] = None,
-    refit: Annotated[
-        bool, Option("--refit", help="Finally train on the held-out facts too.")
-    ] = False,
+    refit: Annotated[bool | None, Option(help="Finally train on the held-out facts too.")] = None,
     seed: Annotated[int | None, Option(help="Of the split and of training.  [default: 0]")] = None,
     start: Annotated[Path | None, Option(metavar="MODEL", help="Add the facts to this.")] = None,
     plot: Annotated[
@@ -130,9 +128,9 @@ def train(
         print(graph, file=sys.stderr)
 
         given: dict[str, Any] = {"epochs": epochs, "dimension": dimension, "seed": seed}
-        given |= {"n3": _number_or_word(n3), "linear": linear}
+        given |= {"n3": _number_or_word(n3), "linear": linear, "refit": refit}
         options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
-        options |= {"recipe": recipe, "start": earlier, "device": device, "refit": refit}
+        options |= {"recipe": recipe, "start": earlier, "device": device}
         checkpoint = beside(out, "checkpoint")
         with stopping_once() as stop_listening:
             trained = kgc.fit(graph, model, checkpoint=checkpoint, **options)

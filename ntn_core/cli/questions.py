@@ -100,12 +100,13 @@ def calibrate(
     check_writable(model, [path for path in (true, false) if path is not None])
 
     from ntn_core import kgc
+    from ntn_core.kgc.predictor.naming import false_rows
 
     with claimed(model):
         loaded, options = kgc.load(model), reading(context)
         loaded.calibrate(
             None if true is None else kgc.read_triples(true, **options),
-            None if false is None else kgc.read_triples(false, keep_false=True, **options),
+            None if false is None else false_rows(false, **options),
         )
         loaded.save(model)
     print(f"Saved {model}.", file=sys.stderr)

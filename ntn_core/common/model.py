@@ -16,6 +16,8 @@ from ntn_core.layers import PairLayer
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_GROUPS = 100  # Of a layer, in its fingerprint.
+
 
 class BaseModel(nn.Module):
     """A task's model. Each adds `evaluate` and `predict` for its kind of data.
@@ -71,7 +73,8 @@ class BaseModel(nn.Module):
         weights = {k.removeprefix("weights."): w for k, w in tensors.items() if "weights." in k}
         with torch.device("meta"):  # Settings that disagree with the weights allocate nothing.
             build().get_submodule(cls._WEIGHTS).load_state_dict(weights, assign=True)
-        with seeded(0):
+        # A user's layer may draw more than its weights, so it gets the seed that it had.
+        with seeded((about.get("settings") or {}).get("seed", 0)):
             model = build().eval()
         model.get_submodule(cls._WEIGHTS).load_state_dict(weights, assign=True)
         model.history, model.interrupted = about["history"], about.get("interrupted", False)
@@ -89,7 +92,8 @@ class BaseModel(nn.Module):
             for layer in self.eval().modules():
                 if isinstance(layer, PairLayer):
                     x1, x2 = torch.randn(2, 4, layer.width).to(next(self.parameters()))
-                    outputs.append(layer(x1, x2, 0) if layer.groups else layer(x1, x2))
+                    groups = range(layer.groups or 0)[:_GROUPS]
+                    outputs += [layer(x1, x2, group) for group in groups] or [layer(x1, x2)]
         self.train(training)
         return torch.cat(outputs, 1).float().cpu()
 

@@ -2,12 +2,14 @@
 
 import builtins
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 import tqdm
+from tqdm.utils import ObjectWrapper
 
 WATCHER: ContextVar[Callable[[int, int], None] | None] = ContextVar("watcher", default=None)
 
@@ -23,7 +25,22 @@ def progress_bar(iterable: Iterable[Any] | None, show: bool = True, **options: A
         from tqdm.notebook import tqdm as widget
 
         return widget(iterable, **options | {"leave": False})
-    return tqdm.tqdm(iterable, disable=hidden, **options)
+    return tqdm.tqdm(iterable, disable=hidden, file=_Unheard(sys.stderr), **options)
+
+
+class _Unheard(ObjectWrapper):
+    """A stream whose reader may be gone. Ctrl-C also ends `tee`, and that must lose no model."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._wrapped.write(text)
+            self._wrapped.flush()
+
+    def flush(self) -> None:
+        """`write` has."""
+
+    def __eq__(self, other: object) -> bool:  # tqdm fits a bar only to stderr's own terminal.
+        return self._wrapped == other
 
 
 def _in_live_notebook() -> bool:

@@ -35,11 +35,13 @@ class Format:
         """Save `about` as JSON beside the tensors, atomically."""
         # In a tensor, because safetensors caps its header at 100 MB and names can pass that.
         encoded = bytearray(json.dumps(about, default=lambda number: number.item()).encode())
-        content = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        # Copies, because it also refuses weights that are tied.
+        content = {name: tensor.cpu().clone().contiguous() for name, tensor in tensors.items()}
         content["about"] = torch.frombuffer(encoded, dtype=torch.uint8)
         metadata = {"format": self.name, "format_version": str(self.version)}
         metadata["sha256"] = _checksum(content)
-        with replacing(Path(path).expanduser(), private=self.private) as temporary:
+        target = Path(path).expanduser()
+        with replacing(target, private=self.private and not self.holds(target)) as temporary:
             temporary.write_bytes(safetensors.torch.save(content, metadata))
 
     @contextmanager
@@ -54,6 +56,8 @@ class Format:
 
     def holds(self, path: Path) -> bool:
         """Whether a file says that it is of this kind, whatever its version."""
+        if not path.is_file():
+            return False
         with suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
             return (file.metadata() or {}).get("format") == self.name
         return False

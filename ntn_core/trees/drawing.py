@@ -31,7 +31,7 @@ def picture(tree: Tree, predicted: np.ndarray, labels: Sequence[str]) -> Figure:
     longest = max(len(word.get_text()) for word in ax.get_xticklabels())
     width, height = 1.5 + 0.6 * len(tree.words), 1.2 + 0.05 * longest + 0.5 * ax.get_ylim()[1]
     if key := ax.get_legend():
-        key_width, key_height = key.get_window_extent().size / figure.dpi
+        key_width, key_height = (pixels / figure.dpi for pixels in key.get_window_extent().size)
         width, height = width + key_width, max(height, key_height + 1.8)
     figure.set_size_inches(width, min(30, height))
     ax.set_title("Predicted labels, with the true one\nin brackets where it differs", fontsize=9)

@@ -98,8 +98,8 @@ class Model(BaseModel):
         self.classify = nn.Linear(width, len(labels))
         self.at_root: Tensor  # Which labels a root may get: those that training's roots have.
         self.register_buffer("at_root", torch.ones(len(labels), dtype=torch.bool))
-        with torch.no_grad():  # A node starts as about the mean of its children.
-            self.compose.V.add_(torch.eye(width).repeat(1, 2) / 2)
+        if self.compose.V.requires_grad:  # A node starts as about the mean of its children.
+            self.compose.V.data.add_(torch.eye(width).repeat(1, 2) / 2)
 
     def _number(self, word: str) -> int:
         return self._numbers.get(word.lower() if self.settings.lowercase else word, UNKNOWN)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import torch
+from numpy.random import default_rng
 
 from ntn_core.common.choices import layer_factory, own_layer
 from ntn_core.common.epochs import UNATTENDED
@@ -16,7 +17,7 @@ from ntn_core.trees import sentiment
 from ntn_core.trees.data import generate, load_sst
 from ntn_core.trees.model import Model, Settings, load
 from ntn_core.trees.reading import Tree, parse
-from ntn_core.trees.training import fit
+from ntn_core.trees.training import run
 
 MODELS = {  # Named as in Table 7, where 2 is the paper's best rank.
     "RNN": Settings("nn"),
@@ -71,7 +72,7 @@ def minima_and_maxima() -> Source:
 
 
 def _fit(settings: Settings, bank: Treebank) -> Model:
-    return fit(bank.train, **vars(settings), valid=bank.valid, **UNATTENDED)
+    return run(settings, bank.train, bank.valid, default_rng(settings.seed), **UNATTENDED)
 
 
 def _sentiment(settings: Settings, bank: Treebank) -> Result:

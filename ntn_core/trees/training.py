@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -25,7 +26,6 @@ _LEAST_STEPS = 100  # In an epoch. Few trees are passed over several times, so t
 _SNAPSHOT_EVERY = 10  # Steps.
 
 
-@one_thread()
 @device_memory()
 def fit(
     train: Trees,
@@ -44,8 +44,8 @@ def fit(
     Args:
         train: From `read_trees`.
         model: "nn", "ntn", "smd", "diag", "comp", or a subclass of `PairLayer`.
-        valid: The trees that decide when to stop. By default a tenth of `train` is held out. With
-            fewer than ten trees none is, and training runs for all its epochs.
+        valid: The trees that decide when to stop. By default a tenth of the sentences is held out.
+            With fewer than ten none is, and training runs for all its epochs.
         device: Where it trains.
         progress: Whether to show a progress bar.
         keep_on_interrupt: On Ctrl-C, warn and return the best model so far instead of raising.
@@ -56,21 +56,51 @@ def fit(
     if unlabelled := [i for i, tree in enumerate(train, 1) if tree.label is None]:
         raise ValueError(f"the root of training tree {unlabelled[0]} has no label")
     digest = hashlib.sha256(repr(train).encode()).hexdigest()[:16]
-    if valid is None:
-        shuffled, tenth = [train[i] for i in rng.permutation(len(train))], len(train) // 10
-        train, valid = shuffled[tenth:], shuffled[:tenth] or None
-    device = usable_device(device)
+    train, valid = _split(train, rng) if valid is None else (train, _unseen(valid, train))
+    result = run(settings, train, valid, rng, usable_device(device), progress, keep_on_interrupt)
+    result.digest = digest
+    return result
+
+
+@one_thread()
+def run(
+    settings: Settings,
+    train: list[Tree],
+    valid: list[Tree],
+    rng: np.random.Generator,
+    device: str | torch.device = "cpu",
+    progress: bool = True,
+    keep_on_interrupt: bool = True,
+) -> Model:
+    """`fit` on splits as they are, as a benchmark wants."""
     with seeded(settings.seed):  # For the start, and for dropout.
         average, rare = _start(train, settings)
-        average.digest = digest
         trainer = _Trainer(average.to(device), rare, rng)
         steps = partial(trainer.epoch, average.encode(train))
         method = epochs.Method(steps)
-        if valid is not None:
+        if valid:
             validate = partial(average.scores, average.encode(valid))
             method = epochs.Method(steps, validate, _standing, patience=settings.patience)
         epochs.train(average, method, progress, keep_on_interrupt)
     return average
+
+
+def _split(trees: list[Tree], rng: np.random.Generator) -> tuple[list[Tree], list[Tree]]:
+    """Hold out a tenth of the different sentences, each with all its trees."""
+    shuffled = [trees[i] for i in rng.permutation(len(trees))]
+    sentences = list(dict.fromkeys(tuple(tree.words) for tree in shuffled))
+    held_out = set(sentences[: len(sentences) // 10])
+    valid = [tree for tree in shuffled if tuple(tree.words) in held_out]
+    return [tree for tree in shuffled if tuple(tree.words) not in held_out], valid
+
+
+def _unseen(valid: Trees, train: list[Tree]) -> list[Tree]:
+    seen, given = set(map(repr, train)), as_trees(valid)
+    unseen = [tree for tree in given if repr(tree) not in seen]
+    if len(unseen) < len(given):
+        message = f"{len(given) - len(unseen):,} of {len(given):,} validation trees are trained on"
+        warnings.warn(f"{message}, and are left out", stacklevel=4)
+    return unseen
 
 
 def _standing(scores: dict[str, float]) -> list[float]:
@@ -85,7 +115,7 @@ def _start(train: Sequence[Tree], settings: Settings) -> tuple[Model, np.ndarray
     labels = sorted({node.label for tree in train for node in tree.nodes if node.label is not None})
     if len(labels) < 2:
         raise ValueError(f"every label is {labels[0]!r}, so there is nothing to tell apart")
-    with torch.device("meta"):
+    with seeded(0), torch.device("meta"):
         size = sum(p.numel() for p in Model(list(counts), labels, settings).parameters())
     fits_in_memory(f"training {size:,} parameters", 20 * size, "Lower the dimension")
     model, at_root = Model(list(counts), labels, settings), {tree.label for tree in train}

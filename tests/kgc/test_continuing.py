@@ -9,6 +9,7 @@ from ntn_core import kgc
 from ntn_core.common import checkpoints
 from ntn_core.common.progress import watching_epochs
 from ntn_core.files import EXAMPLES
+from ntn_core.kgc.graph import among
 
 STOAT = [
     ("stoat", "is_a", "mammal"),
@@ -70,18 +71,52 @@ def test_what_the_start_was_trained_on_never_judges_its_successor(graph):
     with pytest.warns(UserWarning, match=f"trained on {len(graph.held_out)} held-out"):
         model = kgc.fit(graph.extended(more), start=refitted, refit=False, epochs=1)
     assert set(model.ranks().relation) == {"knows"}
+    np.testing.assert_array_equal(model.calibration[:-1], refitted.calibration)
     with pytest.raises(ValueError, match="none can judge"):
         model.evaluate(graph)
 
     with pytest.warns(UserWarning, match="count as training"):
         model = kgc.fit(graph.extended(more[:1]), start=refitted, refit=False, epochs=1)
     assert len(model.graph.held_out) == 0
-    np.testing.assert_array_equal(model.calibration[:-1], refitted.calibration)
 
 
 def test_a_new_split_does_not_hold_out_old_training_facts(graph):
     first = kgc.fit(graph, **FAST, epochs=0)
-    with pytest.warns(UserWarning, match="trained on 5 held-out"):
+    with pytest.warns(UserWarning, match="held-out triples or their mirrors"):
         model = kgc.fit(replace(graph, train=graph.train[5:], test=graph.train[:5]), start=first)
-    assert len(model.graph.train) == len(graph.train)
-    np.testing.assert_array_equal(model.graph.test, graph.test)
+    assert among(model.graph.train, graph.train).all()
+    assert among(graph.held_out, model.graph.held_out).all()
+
+
+@pytest.mark.filterwarnings("ignore:the starting model", "ignore:could hold out")
+def test_a_mirror_that_arrives_later_gives_no_held_out_fact_away():
+    pairs = {
+        (f"n{a}", f"n{b}") for a, b in np.random.default_rng(0).integers(30, size=(300, 2)) if a < b
+    }
+    there, back = [(a, "to", b) for a, b in pairs], [(b, "to", a) for a, b in pairs]
+    first = kgc.fit(kgc.Graph.from_triples(there), dimension=2, epochs=0)
+    for graph in (first.graph.extended(back), kgc.Graph.from_triples(there + back, seed=1)):
+        grown = kgc.fit(graph, start=first).graph
+        trained, held = ({frozenset(x[::2]) for x in ids} for ids in (grown.train, grown.held_out))
+        assert (len(grown.facts), len(held) > 0, trained & held) == (2 * len(pairs), True, set())
+
+
+def test_checked_facts_outlast_later_calls_the_file_and_a_start(pond, tmp_path):
+    model = kgc.fit(pond.graph, start=pond, epochs=0)
+    false = model.missing(40).drop(columns="score")
+    before = model.probability(false).mean()
+    model.calibrate(false=false[1:])
+    model.calibrate(false=false[:1])
+    model.save(tmp_path / "m")
+    more = kgc.fit(pond.graph.extended(STOAT[:1]), start=tmp_path / "m", epochs=1)
+    for later in (model, more):
+        assert (len(later.checked), later.probability(false).mean() < before - 0.05) == (40, True)
+
+
+def test_of_a_marked_file_only_the_false_rows_are_false(pond, tmp_path):
+    model = kgc.fit(pond.graph, start=pond, epochs=0)
+    rows = "head,relation,tail,is_true\nreeds,eats,otter,0\nalgae,eats,pike,{}\n"
+    for mark in (1, 0):
+        (tmp_path / "f.csv").write_text(rows.format(mark))
+        model.calibrate(false=tmp_path / "f.csv")
+        assert len(model.checked) == 2 - mark

@@ -33,12 +33,29 @@ def sample(valid: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(valid)[:_MOST]
 
 
-def unaided(model: Scoring, graph: Graph, true: np.ndarray) -> np.ndarray | None:
-    """The curves that tell `true` facts from the model's own mistakes, if it can make any."""
-    false = mistakes(model, graph, true)
-    if len(false) == 0:
+def curves(
+    model: Scoring, graph: Graph, valid: np.ndarray, checked: np.ndarray, start: np.ndarray | None
+) -> np.ndarray | None:
+    """Those that tell true facts from the model's mistakes, or `start`, nudged by `checked` facts.
+
+    A row of `checked` is a triple, and then 1 or 0. Without true facts of any kind there are none.
+    """
+    true, false = (checked[checked[:, 3] == truth, :3] for truth in (1, 0))
+    even = len(true) == 0 or len(false) == 0
+    if len(true) == 0:
+        true = valid[~among(false, valid)]
+    if len(true) == 0:
         return None
-    return fit(Scored.of(model, true), Scored.of(model, false), len(graph.relations))
+    if start is None:
+        examples = valid if len(valid) else true
+        if len(wrong := mistakes(model, graph, examples)) == 0:
+            return None
+        start = fit(Scored.of(model, examples), Scored.of(model, wrong), len(graph.relations))
+    if len(checked) and len(false) == 0:
+        false = mistakes(model, graph, true)
+    if len(false) == 0:
+        return start
+    return nudged(start, Scored.of(model, true), Scored.of(model, false), even=even)
 
 
 @one_thread()

@@ -58,10 +58,16 @@ class Graph(NumberedGraph):
         offered, sizes = _offered(triples, valid, test, self.relations)
         both = self.including(offered)
         old, new = np.split(both.train, [len(self.train)])
-        default = splitting.default_count(len(new))
+        splits, default = {"train": old}, splitting.default_count(len(new))
+        for name in SPLITS[1:]:  # A new fact would give away its held-out mirror, so it joins that.
+            follows = splitting.mirrors(both.facts, self.split(name), new)
+            splits[name], new = np.concatenate([both.split(name), new[follows]]), new[~follows]
+            given = both.number(offered.triples(name))
+            if known := (among(self.facts, given) & ~among(self.split(name), given)).sum():
+                message = f"{known:,} of the {len(given):,} given {name} triples are left out of it"
+                warnings.warn(f"{message}: the graph has them in another split", stacklevel=2)
         sizes = {name: default if size is None else size for name, size in sizes.items()}
         drawn = splitting.hold_out(splitting.in_order(new), sizes, seed, staying=old)
-        splits = {"train": old, "valid": both.valid, "test": both.test}
         splits |= {name: np.concatenate([splits[name], ids]) for name, ids in drawn.items()}
         if len(sizes) < 2:  # A split was given.
             splitting.report_leaks(splits, both.entities, both.relations)

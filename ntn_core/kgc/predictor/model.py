@@ -39,6 +39,7 @@ class Model(BaseModel):
         self.scorer = settings.scorer(len(graph.entities), len(graph.relations))
         self.trials: list[dict[str, float]] = []
         self.calibration: np.ndarray | None = None  # Each relation's slope and offset.
+        self.checked = np.empty((0, 4), int)  # What `calibrate` was given: a triple, and 1 or 0.
         # The `rank` and `raw_rank` of `graph.held_out`: (tail or head, triples, 2).
         self.before_refit: np.ndarray | None = None
 
@@ -76,38 +77,38 @@ class Model(BaseModel):
     def calibrate(self, true: Triples | None = None, false: Triples | None = None) -> None:
         """Adjust `probability` to facts that you have checked. A few nudge it, and many decide it.
 
-        Facts that were trained on are left out. If both kinds are given, their proportion is taken
-        as the real one. Otherwise true and false facts count as equally common.
+        They add to those of earlier calls, which the model keeps. Facts that were trained on are
+        left out. If it has both kinds, their proportion is taken as the real one. Otherwise true
+        and false facts count as equally common.
 
         Args:
             true: By default the validation facts.
-            false: By default the model's own likeliest mistakes about the true ones.
+            false: By default the model's own likeliest mistakes about the true ones. Of a file that
+                marks its rows, the false ones.
         """
-        graph, valid = self.graph, self._validation_facts()
-        right = valid if true is None else self._untrained(true, keep_false=False)
-        if len(right) == 0:
-            raise ValueError(f"there are no true facts to calibrate on. {_CALIBRATE}")
-        if false is None:
-            wrong = calibration.mistakes(self.scorer, graph, right)
-        else:
-            wrong = self._untrained(false, keep_false=True)
-        if len(wrong) == 0:
-            raise ValueError(f"there are no false facts to calibrate on. {_CALIBRATE}")
-        if (both := among(right, wrong)).any():
-            example = tuple(graph.name(wrong[both]).iloc[0])
+        right = wrong = self.checked[:0, :3]
+        if true is not None:
+            right = self._untrained("true", naming.rows(self.graph, true, keep_false=False))
+        if false is not None:
+            wrong = self._untrained("false", naming.rows(self.graph, naming.false_rows(false)))
+        if (both := among(self._validation_facts() if true is None else right, wrong)).any():
+            example = tuple(self.graph.name(wrong[both]).iloc[0])
             raise ValueError(f"{both.sum():,} fact(s) are both true and false, such as {example}")
-        curves = self.calibration
-        if len(valid) or curves is None:
-            curves = calibration.unaided(self.scorer, graph, valid if len(valid) else right)
-        if curves is not None and (true is not None or false is not None):
-            scored = (calibration.Scored.of(self.scorer, facts) for facts in (right, wrong))
-            curves = calibration.nudged(curves, *scored, even=true is None or false is None)
-        self.calibration = curves
+        truth = np.repeat([1, 0], [len(right), len(wrong)])
+        new = np.column_stack([np.concatenate([right, wrong]), truth])
+        checked = np.concatenate([self.checked[~among(new[:, :3], self.checked[:, :3])], new])
+        if len(self._validation_facts()):
+            curves = self._curves(None, checked)
+        else:  # As after a refit. The curves that there are have heard the earlier facts.
+            curves = self._curves(self.calibration, new)
+        if curves is None:
+            raise ValueError(f"there are no true facts to calibrate on. {_CALIBRATE}")
+        self.calibration, self.checked = curves, checked
 
     def ensure_calibrated(self) -> bool:
         """Whether there are probabilities. If not, first try the validation facts."""
-        if self.calibration is None and len(valid := self._validation_facts()):
-            self.calibration = calibration.unaided(self.scorer, self.graph, valid)
+        if self.calibration is None:
+            self.calibration = self._curves(None, self.checked)
         return self.calibration is not None
 
     def predict(
@@ -237,6 +238,7 @@ class Model(BaseModel):
     def _arrays(self) -> dict[str, Tensor]:
         arrays: dict[str, np.ndarray | None] = {f"facts.{s}": self.graph.split(s) for s in SPLITS}
         arrays |= {"calibration": self.calibration, "before_refit": self.before_refit}
+        arrays["checked"] = self.checked if len(self.checked) else None
         return {name: torch.tensor(x) for name, x in arrays.items() if x is not None}
 
     def _same_data(self, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bool:
@@ -246,9 +248,14 @@ class Model(BaseModel):
         valid = self.graph.unseen("valid")
         return calibration.sample(valid if self.before_refit is None else valid[:0])
 
-    def _untrained(self, triples: Triples, *, keep_false: bool) -> np.ndarray:
-        ids = naming.rows(self.graph, triples, keep_false=keep_false)
-        return evaluation.without(self.trained_on, ids)
+    def _curves(self, start: np.ndarray | None, checked: np.ndarray) -> np.ndarray | None:
+        checked = checked[~among(self.trained_on, checked[:, :3])]
+        return calibration.curves(self.scorer, self.graph, self._validation_facts(), checked, start)
+
+    def _untrained(self, kind: str, triples: np.ndarray) -> np.ndarray:
+        if len(unseen := evaluation.without(self.trained_on, triples)) == 0:
+            raise ValueError(f"there are no {kind} facts to calibrate on. {_CALIBRATE}")
+        return unseen
 
     def _note_known(self, question: np.ndarray, blank: int, options: np.ndarray | None) -> None:
         """Someone who names the options, or asks what joins two things, would miss these."""

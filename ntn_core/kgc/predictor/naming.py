@@ -1,13 +1,14 @@
 """From a user's names to a graph's numbers, with a suggestion for a name that it lacks."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ntn_core.checks import one_of
 from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.reading import COLUMNS, Triples, read_triples
+from ntn_core.kgc.reading import COLUMNS, TripleFileError, Triples, read_triples
 from ntn_core.kgc.reading.names import respelt
 
 
@@ -17,6 +18,20 @@ def rows(graph: Graph, triples: Triples, *, keep_false: bool = True) -> np.ndarr
         return np.empty((0, 3), int)
     table = read_triples(triples, keep_duplicates=True, keep_false=keep_false)
     return numbered(graph, respelt(table, graph.relations))
+
+
+def false_rows(source: Triples, **options: Any) -> pd.DataFrame:
+    """The rows that a file marks as false, or all if it marks none."""
+    every = read_triples(source, keep_false=True, **options)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            true = read_triples(source, keep_false=False, **options)
+    except TripleFileError as error:
+        if "leaves no row that is true" not in error.cause:
+            raise
+        return every
+    marked = every.merge(true, how="left", indicator=True)["_merge"] == "left_only"
+    return every[marked.to_numpy()] if marked.any() else every
 
 
 def numbered(graph: Graph, triples: pd.DataFrame, skip_unknown: bool | None = None) -> np.ndarray:

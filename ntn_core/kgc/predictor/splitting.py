@@ -63,7 +63,7 @@ def _spare(training: np.ndarray, drawable: int, seed: int) -> Iterator[list[int]
 
     Rows that are the last to name something are passed over.
     """
-    labels = _mirror_groups(training)
+    labels = mirror_groups(training)
     by_label, bounds = np.argsort(labels, kind="stable"), np.cumsum([0, *np.bincount(labels)])
     left = Counter(dict(enumerate(np.bincount(_names(training)).tolist())))
     tried = set()
@@ -78,12 +78,19 @@ def _spare(training: np.ndarray, drawable: int, seed: int) -> Iterator[list[int]
             yield group.tolist()
 
 
+def mirrors(facts: np.ndarray, of: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which of the triples `others` are among `of` or mirror one. All are among the `facts`."""
+    facts = np.unique(facts, axis=0)
+    labels = mirror_groups(facts)
+    return among(facts[np.isin(labels, labels[among(of, facts)])], others)
+
+
 def _names(triples: np.ndarray) -> np.ndarray:
     """Entities as even numbers, and relations as odd ones."""
     return (2 * triples + [0, 1, 0]).ravel()
 
 
-def _mirror_groups(triples: np.ndarray) -> np.ndarray:
+def mirror_groups(triples: np.ndarray) -> np.ndarray:
     """A label for each triple, which it shares with those that say the same from the other end.
 
     (t, r', h) mirrors (h, r, t) if nearly all facts of r have such a one. r' is r, or its inverse.

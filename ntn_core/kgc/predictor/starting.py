@@ -13,10 +13,12 @@ from torch import Tensor
 from ntn_core.kgc.graph import among
 from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.predictor.model import Model
+from ntn_core.kgc.predictor.splitting import mirrors
 
 # Adagrad's first step is as long as its rate, whatever the gradient, and would erase a vector.
 # With its sums at this, a vector moves only as far as the facts about it keep pushing.
 _INERTIA = 100.0
+_FEW = 20  # If fewer validation facts are left, the old curves are the better calibration.
 
 
 def joined(graph: Graph, start: Model) -> Graph:
@@ -26,11 +28,13 @@ def joined(graph: Graph, start: Model) -> Graph:
     """
     if not start.graph.indices[0].isin(graph.entities).any():
         raise ValueError("the model to continue from shares no entity with this graph")
-    graph = graph.including(start.graph)
-    seen = among(trained_on(graph, start), graph.held_out)
+    given, graph = graph.train, graph.including(start.graph)
+    learned = trained_on(graph, start)
+    seen = among(learned, graph.held_out)
+    seen |= mirrors(graph.facts, learned[~among(given, learned)], graph.held_out)
     if not seen.any():
         return graph
-    message = f"the starting model was trained on {seen.sum():,} held-out triples"
+    message = f"the starting model was trained on {seen.sum():,} held-out triples or their mirrors"
     warnings.warn(f"{message}, so they now count as training triples", stacklevel=4)
     moved = np.unique(graph.held_out[seen], axis=0)
     train = np.concatenate([graph.train, moved[~among(graph.train, moved)]])
@@ -40,7 +44,11 @@ def joined(graph: Graph, start: Model) -> Graph:
 
 def trained_on(graph: Graph, start: Model) -> np.ndarray:
     """The facts that `start` was trained on, in the numbers of `graph`."""
-    return graph.number(start.graph.name(start.trained_on))
+    return _numbered(start.trained_on, start, graph)
+
+
+def _numbered(triples: np.ndarray, start: Model, graph: Graph) -> np.ndarray:
+    return graph.number(start.graph.name(triples))
 
 
 @torch.no_grad()
@@ -66,7 +74,11 @@ def take_over(model: Model, start: Model) -> None:
         source, target = (w[name].unflatten(0, (-1, copies)) for w in (old, new))
         target[found >= 0] = source.to(target)[found[found >= 0]]
     model.history = list(start.history)
-    if start.calibration is not None and len(model.graph.unseen("valid")) == 0:
+    model.checked = np.column_stack(
+        [_numbered(start.checked, start, model.graph), start.checked[:, 3]]
+    )
+    few = len(model.graph.unseen("valid")) < min(_FEW, max(1, len(start.graph.unseen("valid"))))
+    if start.calibration is not None and few:
         typical = np.median(start.calibration, 0)  # For a new relation, whose place is -1.
         model.calibration = np.vstack([start.calibration, typical])[relations]
 

@@ -18,6 +18,7 @@ def load(path: File, layer: type[PairLayer] | None = None) -> Model:
         model.trials = about.get("trials", [])
         shapes = {
             "calibration": (len(graph.relations), 2),
+            "checked": (-1, 4),
             "before_refit": (2, len(graph.held_out), 2),
         }
         for name in shapes.keys() & tensors.keys():
