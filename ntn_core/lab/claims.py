@@ -29,20 +29,32 @@ _OUTCOMES = {HOLDS: "clear in", TIE: "a tie in", OPEN: "unsettled in", FAILS: "r
 
 @dataclass(frozen=True)
 class Claim:
-    """A claim, as named values that it says exceed `beyond`: all of them, or `most`."""
+    """A claim, as named values that it says exceed `beyond`: all of them, or `most`.
+
+    Attributes:
+        source: Who makes it.
+        words: What it says.
+        unit: Of the values. "MRR", "points" and "times", a ratio of times, have a tie margin.
+        ours: Each case's name and its `Estimate`.
+        paper: The same values in the paper's numbers, or its words.
+        measure: What the values are, to begin a sentence.
+        evidence: In place of the sentence that the values give.
+        as_coded: The values with the authors' code for their equations.
+        link: The name of the saved table or figure that shows it, or any address.
+    """
 
     source: str
     words: str
-    unit: str  # "times" is for a ratio of times.
+    unit: str
     ours: Differences
-    paper: Differences | str  # The same values in the paper's numbers, or its words.
+    paper: Differences | str
     most: bool = False
     _: KW_ONLY
     beyond: float = 0.0
-    measure: str = "The difference"  # What the values are, to begin a sentence.
-    evidence: str | None = None  # In place of the sentence that the values give.
-    as_coded: Differences | None = None  # The values with the authors' code for their equations.
-    link: str = ""  # The name of the saved table or figure that shows it, or any address.
+    measure: str = "The difference"
+    evidence: str | None = None
+    as_coded: Differences | None = None
+    link: str = ""
 
     @property
     def verdict(self) -> str:
