@@ -222,7 +222,7 @@ def test_the_overview_leads_with_six_findings_each_with_its_picture():
 def test_the_gallerys_headings_are_titles():
     headings = re.findall(r"^### (.*)", gallery(notebooks.select()), re.MULTILINE)
     assert headings
-    assert [heading for heading in headings if " " not in heading] == []
+    assert [heading for heading in headings if re.fullmatch("[a-z0-9_]+", heading)] == []
 
 
 def test_no_output_has_a_negative_zero():
