@@ -13,7 +13,8 @@ import torch
 from ntn_core import kgc, logic
 from ntn_core.common.backends import seeded
 from ntn_core.common.choices import ModelChoice, layer_factory
-from ntn_core.kgc.tasks import GRAPHS, UNATTENDED
+from ntn_core.common.epochs import UNATTENDED
+from ntn_core.kgc.tasks import GRAPHS
 from ntn_core.kgc.timing import epoch_seconds
 from ntn_core.logic.tasks import AUTHORS
 from ntn_core.logic.timing import step_seconds
@@ -75,12 +76,8 @@ def _peer_epoch(graph: kgc.Graph, name: str, batches: int) -> float:
     return float(np.median(np.diff(ends))) * len(graph.train) / 1000
 
 
-def _ntn_epoch(graph: kgc.Graph) -> tuple[float, float]:
-    return epoch_seconds(graph, "ntn", 20, normalize="epoch"), _peer_epoch(graph, "NTN", 4)
-
-
-def _diag_epoch(graph: kgc.Graph) -> tuple[float, float]:
-    return epoch_seconds(graph, "diag", 20, normalize="epoch"), _peer_epoch(graph, "DistMult", 40)
+def _epoch(graph: kgc.Graph, model: str, peer: str, batches: int) -> tuple[float, float]:
+    return epoch_seconds(graph, model, 20, normalize="epoch"), _peer_epoch(graph, peer, batches)
 
 
 def _ranking(graph: kgc.Graph) -> tuple[float, float]:
@@ -145,8 +142,8 @@ def _memory(_: kgc.Graph) -> tuple[float, float]:
 
 _WN18, _FB15K = GRAPHS["wn18"], GRAPHS["fb15k"]
 _BENCHMARKS: dict[str, tuple[Callable[[Any], tuple[float, float]], Any]] = {
-    "ntn_epoch": (_ntn_epoch, _WN18),
-    "diag_epoch": (_diag_epoch, _WN18),
+    "ntn_epoch": (lambda graph: _epoch(graph, "ntn", "NTN", 4), _WN18),
+    "diag_epoch": (lambda graph: _epoch(graph, "diag", "DistMult", 40), _WN18),
     "ranking": (_ranking, _WN18),
     "diag_step": (_diag_step, AUTHORS),
     "rntn_rate": (_rntn_rate, AUTHORS),
@@ -213,14 +210,8 @@ def _time_layer(t: LayerTiming, _: None) -> Result:
     return Result(metrics, {"repeats": seconds})
 
 
-LAYER = Task(
-    "layer_timing",
-    1,
-    _time_layer,
-    timing=True,
-    settings=LayerTiming,
-    metrics=("seconds", "parameters"),
-)
+_COSTS = ("seconds", "parameters")
+LAYER = Task("layer_timing", 1, _time_layer, timing=True, settings=LayerTiming, metrics=_COSTS)
 
 
 def layer_runs() -> list[Run]:

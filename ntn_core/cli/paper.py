@@ -10,10 +10,12 @@ from typer import Option
 
 Only = Annotated[list[str] | None, Option(help="A notebook's name or number. May be repeated.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
+Profile = Annotated[str, Option(help="quick: small and offline. paper: in full.")]
+Out = Annotated[Path, Option(help="Where to write runs/ and figures/.")]
 
 
 def reproduce(
-    profile: Annotated[str, Option(help="quick: small and offline. paper: in full.")] = "quick",
+    profile: Profile = "quick",
     train: Annotated[bool, Option("--train", help="Train the runs that lack a record.")] = False,
     retrain: Annotated[
         bool, Option("--retrain", help="Ignore the committed records; resume from those in --out.")
@@ -28,11 +30,11 @@ def reproduce(
     """
     from ntn_core.lab import notebooks, parameters
 
-    out = out or Path("build", parameters.parse("profile", profile))
+    profile, train = parameters.parse("profile", profile), train or scheduler is not None
+    out = out or Path("build", profile)
     notebooks.reproduce(
-        out, only or (), profile=parameters.parse("profile", profile),
-        train=train or scheduler is not None, retrain=retrain, scheduler=scheduler,
-    )  # fmt: skip
+        out, only or (), profile=profile, train=train, retrain=retrain, scheduler=scheduler
+    )
     print(f"Start with {out / 'figures/README.md'}; the notebooks are in {out / 'notebooks'}.")
 
 
@@ -65,11 +67,7 @@ def verify(
     raise typer.Exit(0 if results.agrees.all() else 1)
 
 
-def benchmark(
-    out: Annotated[Path, Option(help="Where to write runs/ and figures/.")] = Path(
-        "build/benchmark"
-    ),
-) -> None:
+def benchmark(out: Out = Path("build/benchmark")) -> None:
     """Measure our speed beside PyKEEN's and torch's.
 
     Takes some minutes on an idle machine.
@@ -96,8 +94,8 @@ def compare(
         list[str] | None, Option(help="graph, logic or trees. May be repeated.  [default: all]")
     ] = None,
     seeds: Annotated[str | None, Option(help="Two or more, such as 0,1,2.")] = None,
-    profile: Annotated[str, Option(help="quick: small and offline. paper: in full.")] = "quick",
-    out: Annotated[Path, Option(help="Where to write runs/ and figures/.")] = Path("build/compare"),
+    profile: Profile = "quick",
+    out: Out = Path("build/compare"),
     workers: Annotated[int | None, Option(help="[default: one per core]")] = None,
     scheduler: Scheduler = None,
 ) -> None:

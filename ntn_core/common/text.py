@@ -138,7 +138,8 @@ def _survey(path: Path, longest: int) -> bytes:
     with unpacked(path) as (file, source):
         while chunk := file.read(_CHUNK):
             ends = chunk.count(b"\n") or chunk.count(b"\r")
-            size, count, run = size + len(chunk), count + ends, 0 if ends else run + len(chunk)
+            size, count = size + len(chunk), count + ends
+            run = 0 if ends else run + len(chunk)  # Bytes without a line end.
             if run > 4 * longest:
                 raise _too_long(longest, count + 1)
             check_size(size, count)

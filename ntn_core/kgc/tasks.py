@@ -134,15 +134,13 @@ def _leakage(_: NoSettings, graph: Graph) -> Result:
 
 
 _TRAINING = Training(_fit, lambda path, settings: load(path, own_layer(settings.model)))
-PAPER = Task(
-    "kgc", 1, _paper, _paper_seconds,
-    settings=paper.Settings, metrics=(*RANKING, "train_mrr", "valid_mrr"), training=_TRAINING,
-)  # fmt: skip
-MODERN = Task(
-    "modern", 1, _modern, _modern_seconds,
-    settings=modern.Settings, training=_TRAINING,
-    metrics=(*RANKING, "valid_mrr", "linear_mrr", "chosen_n3", "chosen_linear"),
-)  # fmt: skip
+_trained = partial(Task, training=_TRAINING)
+_OF_PAPER = (*RANKING, "train_mrr", "valid_mrr")
+_OF_MODERN = (*RANKING, "valid_mrr", "linear_mrr", "chosen_n3", "chosen_linear")
+PAPER = _trained("kgc", 1, _paper, _paper_seconds, settings=paper.Settings, metrics=_OF_PAPER)
+MODERN = _trained(
+    "modern", 1, _modern, _modern_seconds, settings=modern.Settings, metrics=_OF_MODERN
+)
 STATISTICS = Task(
     "graph_statistics", 1, _describe, metrics=("entities", "relations", *SPLITS, "chance_mrr")
 )

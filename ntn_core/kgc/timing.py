@@ -46,10 +46,8 @@ class RandomGraph:
 def epoch_seconds(graph: Graph, model: ModelChoice, epochs: int, **options: Any) -> float:
     """The mean time of `kgc.fit`'s epochs 2 to `epochs + 1`. In the first, no margin is met."""
     ends: list[float] = []
-    fit(
-        graph, model, recipe="paper", epochs=epochs + 1, **UNATTENDED,
-        on_epoch=lambda _: ends.append(time.perf_counter()), **options,
-    )  # fmt: skip
+    options["on_epoch"] = lambda _: ends.append(time.perf_counter())
+    fit(graph, model, recipe="paper", epochs=epochs + 1, **UNATTENDED, **options)
     return (ends[-1] - ends[0]) / epochs
 
 
@@ -83,6 +81,11 @@ def _scale(graph: RandomGraph, _: None) -> Result:
 
 EPOCH = Task("kgc_timing", 2, _time, _seconds, timing=True, settings=GraphTiming, metrics=TIMES)
 SCALING = Task(
-    "scaling", 2, _scale, lambda graph, _: 5 + 7e-5 * graph.triples,
-    timing=True, settings=RandomGraph, metrics=("seconds", "gigabytes"),
-)  # fmt: skip
+    "scaling",
+    2,
+    _scale,
+    lambda graph, _: 5 + 7e-5 * graph.triples,
+    timing=True,
+    settings=RandomGraph,
+    metrics=("seconds", "gigabytes"),
+)

@@ -141,7 +141,8 @@ def _any_form(
     """Any formula at most three binary connectives deep."""
     if depth == 3 or rng.random() < _LEAF_CHANCE[depth]:
         return rng.choice(literals)
-    (left, a, i), (right, b, j) = (_any_form(rng, everything, literals, depth + 1) for _ in "lr")
+    left, a, i = _any_form(rng, everything, literals, depth + 1)
+    right, b, j = _any_form(rng, everything, literals, depth + 1)
     connective = rng.choice(["and", "or"])
     formula, table = Binary(connective, left, right), a & b if connective == "and" else a | b
     if rng.random() < _NOT_CHANCE:

@@ -138,11 +138,6 @@ def variables(*formulas: Formula) -> list[str]:
     return sorted({node for f in formulas for _, node in _nodes(f) if isinstance(node, str)})
 
 
-def operators(formula: Formula) -> int:
-    """The paper's size of a formula: its connectives, counting `not`."""
-    return sum(not isinstance(node, str) for _, node in _nodes(formula))
-
-
 def truth_tables(formulas: Sequence[Formula]) -> tuple[list[int], int]:
     """Each formula's satisfying assignments as a bit set, and the set of all assignments."""
     names = variables(*formulas)

@@ -60,7 +60,8 @@ class Pairs:
 
         def visit(formula: Formula, negated: bool = False) -> _Place:
             if isinstance(formula, str):
-                return index[one_of("variable", formula, index)] + negated, 0
+                leaf = index[one_of("variable", formula, index)]
+                return (leaf + 1 if negated else leaf), 0
             if isinstance(formula, Not) and learned_not:
                 operand = visit(formula.operand)
                 return join(NOT, operand, operand)
@@ -77,13 +78,13 @@ class Pairs:
         table = np.array(nodes, np.int32).reshape(-1, 4)
         layer, level = table[:, 0].copy(), table[:, 1].copy()
         level[layer == COMPARE] = level.max(initial=0)
-        return cls(
-            tuple(variables), np.array(labels, np.int64), np.array(sound, bool),
-            np.array(start, np.int64), layer, level, table[:, 2:].copy(), learned_not,
-        )  # fmt: skip
+        by_pair = np.array(labels, np.int64), np.array(sound, bool), np.array(start, np.int64)
+        return cls(tuple(variables), *by_pair, layer, level, table[:, 2:].copy(), learned_not)
 
     def check(self) -> None:
-        """Refuse arrays that are not trees as `encode` lays them out."""
+        """Before training: refuse arrays that are not trees as `encode` lays them out."""
+        if len(self) == 0:
+            raise ValueError("there are no pairs to train on")
         nodes, leaves = len(self.layer), len(self.variables) * (1 if self.learned_not else 2)
         indices("the pairs' labels", self.labels, len(RELATIONS))
         indices("the pairs' start", self.start, nodes + 1)
@@ -101,9 +102,8 @@ class Pairs:
         indices("the pairs' children", self.children, leaves + earlier)
         inner = self.children >= leaves
         below = self.level[np.where(inner, first + self.children - leaves, 0)]
-        if (inner & (below >= self.level[:, None])).any() or (
-            self.level[tops] != self.level.max(initial=0)
-        ).any():
+        too_low = inner & (below >= self.level[:, None])
+        if too_low.any() or (self.level[tops] != self.level.max(initial=0)).any():
             raise ValueError("a node's level must be above its children's, and comparisons on top")
 
     def __len__(self) -> int:
@@ -113,10 +113,9 @@ class Pairs:
         first, last = self.start[:-1][rows], self.start[1:][rows]
         start = np.concatenate([[0], np.cumsum(last - first)])
         nodes = np.repeat(first - start[:-1], last - first) + np.arange(start[-1])
-        return Pairs(
-            self.variables, self.labels[rows], self.sound[rows],
-            start, self.layer[nodes], self.level[nodes], self.children[nodes], self.learned_not,
-        )  # fmt: skip
+        by_pair = self.labels[rows], self.sound[rows], start
+        by_node = self.layer[nodes], self.level[nodes], self.children[nodes]
+        return Pairs(self.variables, *by_pair, *by_node, self.learned_not)
 
 
 @dataclass(frozen=True, eq=False)

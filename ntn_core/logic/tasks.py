@@ -138,17 +138,16 @@ def _load(path: Any, settings: object) -> Model:
     return load(path, own_layer(getattr(settings, "model", None)))
 
 
-PAPER = Task(
-    "logic", 1, _paper, _seconds,
-    settings=Settings, metrics=_ACCURACIES, training=Training(_fit, _load),
-)  # fmt: skip
-TIED = Task(
-    "tied_logic", 1, _tied, lambda s, size: 3e-5 * s.epochs * size,
-    settings=tied.Settings, metrics=_ACCURACIES, training=Training(_fit_tied, _load),
-)  # fmt: skip
-EXACT = Task(
-    "exact_logic", 1, _exact,
-    settings=Exact, metrics=_ACCURACIES, training=Training(_construct, _load),
-)  # fmt: skip
+_scored = partial(Task, metrics=_ACCURACIES)
+PAPER = _scored("logic", 1, _paper, _seconds, settings=Settings, training=Training(_fit, _load))
+TIED = _scored(
+    "tied_logic",
+    1,
+    _tied,
+    lambda s, size: 3e-5 * s.epochs * size,
+    settings=tied.Settings,
+    training=Training(_fit_tied, _load),
+)
+EXACT = _scored("exact_logic", 1, _exact, settings=Exact, training=Training(_construct, _load))
 _COUNTS = [f"{kind}_{split}" for kind in ("pairs", "unsound") for split in ("train", *_SPLITS)]
 STATISTICS = Task("logic_statistics", 1, _describe, metrics=(*_ACCURACIES, *_COUNTS))

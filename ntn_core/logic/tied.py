@@ -17,6 +17,7 @@ from ntn_core.checks import number, one_of, whole
 from ntn_core.common import epochs
 from ntn_core.common.backends import one_thread, seeded, usable_device
 from ntn_core.common.choices import make_settings
+from ntn_core.common.memory import device_memory
 from ntn_core.layers import NTNDiag
 from ntn_core.logic.model import Model
 from ntn_core.logic.pairs import Corpus, Pairs
@@ -149,6 +150,7 @@ def connectives(model: Model) -> Tensor:
 
 
 @one_thread()
+@device_memory()
 def fit_tied(
     corpus: Corpus,
     *,

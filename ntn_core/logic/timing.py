@@ -53,7 +53,8 @@ def _time(t: LogicTiming, corpus: Corpus) -> Result:
     return Result.of_times([s * len(corpus.train) / settings.batch_size for s in steps], t.backend)
 
 
-EPOCH = Task(
-    "logic_timing", 2, _time, lambda t, _: t.seconds * (t.repeats + 1),
-    timing=True, settings=LogicTiming, metrics=TIMES,
-)  # fmt: skip
+def _seconds(t: LogicTiming, _: int) -> float:
+    return t.seconds * (t.repeats + 1)
+
+
+EPOCH = Task("logic_timing", 2, _time, _seconds, timing=True, settings=LogicTiming, metrics=TIMES)

@@ -114,8 +114,6 @@ def prepare(
     pairs: Pairs, settings: Settings, backend: str = "auto", device: str | torch.device = "cpu"
 ) -> tuple[Model, Trainer]:
     """A new model and its trainer."""
-    if len(pairs) == 0:
-        raise ValueError("there are no pairs to train on")
     shape = pairs.variables, settings.dimension, settings.k, pairs.learned_not
     with seeded(settings.seed):
         model = Model(settings.factory(), *shape)

@@ -64,9 +64,12 @@ def universal_rnn(H: Tensor, F: Tensor) -> RNN:
     r = torch.arange(shallow.rank)
     for t in range(shallow.T):
         C, G = network.weights(t)
-        last = t == shallow.T - 1
         C.copy_(shallow.v[t])
-        G[r, r * (t > 0), r * (not last)] = shallow.lambdas if last else 1.0
+        before = r if t > 0 else 0  # The first step reads one number, and the last writes one.
+        if t < shallow.T - 1:
+            G[r, before, r] = 1.0
+        else:
+            G[r, before, 0] = shallow.lambdas
     return network
 
 

@@ -73,7 +73,7 @@ class Classifier(BaseModel):
 
     def forward(self, words: Tensor) -> Tensor:
         """(B, T) -> (B,). A batch has more words than the vocabulary, so map that instead."""
-        features = nn.functional.embedding(words.T, self.network.features(self.vectors))
+        features = nn.functional.embedding(words.T.long(), self.network.features(self.vectors))
         return self.network.score(features.transpose(0, 1)) + self.bias
 
     @torch.no_grad()
@@ -136,6 +136,8 @@ def fit(
         options: Any field of :class:`Settings`.
     """
     s = make_settings(Settings, model=model, **options)
+    if len(texts.train) == 0:
+        raise ValueError("there are no texts to train on")
     with seeded(s.seed):
         classifier = Classifier(texts.words, texts.train.shape[1] - 1, s).to(usable_device(device))
     with one_thread(len(texts.train) < _FEW_TEXTS):

@@ -33,11 +33,10 @@ def split(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
         escapes = "\\(" in line or ("\\))" in line and line.count("(") != line.count(")"))
         for token in (_ESCAPING_TOKEN if escapes else _TOKEN).findall(line):
             if depth == 0:
+                if token == ")":
+                    raise FileError(f"{place}: ')' closes nothing")
                 if token != "(":
-                    what = (
-                        "')' closes nothing" if token == ")" else f"{token[:40]!r} is in no bracket"
-                    )
-                    raise FileError(f"{place}: {what}")
+                    raise FileError(f"{place}: {token[:40]!r} is in no bracket")
                 first = place
             if token == ")" and tokens[-1] == "(":
                 raise FileError(f"{place}: a bracket is empty")

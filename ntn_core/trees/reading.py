@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from ntn_core.checks import one_of
+from ntn_core.checks import one_of, whole
 from ntn_core.common import text
 from ntn_core.common.tables import formats
 from ntn_core.trees import labelling, tabular
@@ -64,14 +64,15 @@ def read_trees(
     `labels` is as in `parse`. The options `encoding`, `skip_rows`, `delimiter`, `quotes` and
     `sheet` are as in `kgc.read_triples`.
     """
+    options = {name: value for name, value in options.items() if value is not None}
+    skip = whole("skip_rows", options.get("skip_rows", 0), 0)
     with TreeError.about(os.fspath(path)), text.regular_file(path) as file:
-        skip = options.get("skip_rows", 0)
         kind, head = formats.kind_of(file, skip)
         delimited = options.keys() - {"encoding", "skip_rows"} or tabular.is_table(head)
         if kind == "text" and not delimited:
             lines = islice(text.lines(file, options.get("encoding"), MAX_CHARACTERS), skip, None)
-            whole = "\n" * skip + "\n".join(line for _, line in _limited(lines))
-            return parse(normalize("NFC", whole), labels)
+            content = "\n" * skip + "\n".join(line for _, line in _limited(lines))
+            return parse(normalize("NFC", content), labels)
         table = formats.read_table(file, kind, tabular.is_header, 2, **options)
         cells, roots = tabular.columns(table)
         found = _one_each((place, normalize("NFC", cell)) for place, cell in cells)
@@ -103,15 +104,20 @@ def parse_for(
 def _limited(lines: Iterable[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
     size = 0
     for place, line in lines:
-        if (size := size + len(line) + 1) > MAX_CHARACTERS:
-            raise TreeError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
+        size += len(line) + 1
+        _check_length(size)
         yield place, line
+
+
+def _check_length(size: int) -> None:
+    if size > MAX_CHARACTERS:
+        raise TreeError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
 
 
 def _tokens(given: str | Iterable[str]) -> list[tuple[str, list[str]]]:
     if isinstance(given, str):
-        ((_, whole),) = _limited([(1, given)])
-        lines = enumerate(re.split(r"\r\n?|\n", whole), 1)
+        _check_length(len(given))
+        lines = enumerate(re.split(r"\r\n?|\n", given), 1)
         return list(split((f"line {number}", line) for number, line in lines if line))
     items = list(given) if isinstance(given, Iterable) else [given]
     for index, item in enumerate(items):

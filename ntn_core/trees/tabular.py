@@ -57,7 +57,7 @@ def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
     found = [x for x in found if x is not trees[0] and (any(titles) or any(x.names))]
     if len(found) > 1:
         raise FileError("several columns could hold the labels. Title only one of them label")
-    labels = [normalize("NFC", cell) for x in found for cell in x.texts()]
+    labels = [normalize("NFC", cell) for cell in found[0].texts()] if found else []
     if set(filter(None, above)) & set(labels):
         raise table.error("this row has a label, but no tree", first - 1)
     for row, label in enumerate(labels, first):

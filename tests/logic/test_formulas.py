@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ntn_core import logic
-from ntn_core.logic.formulas import Binary, Not, operators
+from ntn_core.logic.formulas import Binary, Not
 
 NAMES = ["p1", "0", "rain_2", "notable"]
 formulas = st.recursive(
@@ -87,7 +88,7 @@ def test_generator_follows_the_protocol():
     assert {example.label for example in every} == set(logic.RELATIONS)
     for name, examples in splits.items():
         for label, *pair in examples:
-            size = min(12, max(map(operators, pair)))
+            size = min(12, max(len(re.findall("and|or|not", logic.show(x))) for x in pair))
             assert size == int(name[4:]) if name.startswith("test") else size <= 4
             assert label == logic.relation(*pair)
             assert len(logic.formulas.variables(*pair)) <= 4

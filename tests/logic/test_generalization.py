@@ -30,3 +30,9 @@ def test_untying_keeps_the_logits(corpus, count):
     plain = tied.untie(model)
     assert (type(plain.compose), type(plain.compare)) == (NTNDiag, NTNDiag)
     torch.testing.assert_close(plain(corpus.tests[8]), model(corpus.tests[8]))
+
+
+@pytest.mark.parametrize("fit", [logic.fit, logic.fit_tied])
+def test_training_needs_pairs(corpus, fit):
+    with pytest.raises(ValueError, match="no pairs to train on"):
+        fit(logic.Corpus(corpus.train[:0], corpus.valid, corpus.tests))

@@ -122,3 +122,16 @@ def test_imdb_has_its_pinned_digest():
 
     texts = sequence.load_imdb()
     assert (texts.digest, texts.test.shape) == (IMDB.digest, (25_000, 101))
+
+
+def test_words_may_be_any_kind_of_whole_number():
+    wide = sequence.generate(60)
+    narrow = sequence.Texts(40, *(x.astype("uint8") for x in (wide.train, wide.valid, wide.test)))
+    first, second = (sequence.fit(texts, epochs=1, dimension=4) for texts in (wide, narrow))
+    assert first.predict(wide.test[:, 1:]).equals(second.predict(narrow.test[:, 1:]))
+
+
+def test_training_needs_texts():
+    texts = sequence.generate(60)
+    with pytest.raises(ValueError, match="no texts to train on"):
+        sequence.fit(sequence.Texts(40, texts.train[:0], texts.valid, texts.test))

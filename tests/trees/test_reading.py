@@ -154,3 +154,11 @@ def test_the_sentiment_treebank_is_whole():
     assert list(map(len, splits)) == [8544, 1101, 2210]
     assert sum("\u00a0" in "".join(tree.words) for tree in splits[0]) == 3
     assert {len(node.children) for tree in splits[0] for node in tree.nodes} == {0, 2}
+
+
+def test_an_option_that_is_none_is_left_to_the_reader(tmp_path):
+    (tmp_path / "bank.txt").write_text(CLEAN, "utf-8")
+    unset = dict.fromkeys(["delimiter", "quotes", "sheet", "encoding", "skip_rows"])
+    assert trees.read_trees(tmp_path / "bank.txt", **unset) == trees.parse(CLEAN)
+    with pytest.raises(ValueError, match="skip_rows must be a whole number"):
+        trees.read_trees(tmp_path / "bank.txt", skip_rows=-1)

@@ -48,9 +48,9 @@ def _find_delimiter(
         for line in head:  # One at a time, so that a broken line does not hide the pattern.
             with suppress(FileError):
                 found += _split(iter([line]), candidate, quotes)
-    headers = {d: n for d in parsed for n, cells in parsed[d][:20][::-1] if is_header(cells)}
-    if headers:
-        return min(headers, key=headers.__getitem__)
+    headers = [(n, d) for d in parsed for n, cells in parsed[d][:20] if is_header(cells)]
+    if headers:  # The earliest wins.
+        return min(headers, key=lambda header: header[0])[1]
     widths = {d: Counter(len(cells) for _, cells in parsed[d]) for d in "\t,;|"}
     wide = {d: sum(n for width, n in widths[d].items() if width >= least) for d in widths}
     fitting = [d for d in wide if 2 * wide[d] >= len(head)]
@@ -91,8 +91,8 @@ def _split_quoted(number: int, line: str, more: Lines, delimiter: str, sure: boo
     padding = "" if separator is None else " \xa0\t".replace(delimiter, "")
     cells: list[str] = []
     inner: list[str] = []  # The further lines of cells that span several.
-    rest = [line]
-    while rest and (text := rest[0].lstrip(padding or None)):
+    rest: str | None = line  # What follows the latest delimiter.
+    while rest is not None and (text := rest.lstrip(padding or None)):
         while not (match := _QUOTED.match(text)) and text.startswith('"'):
             _, following = next(more, (0, None))
             if following is None or len(text) > MAX_LINE or len(inner) > 200:
@@ -102,14 +102,15 @@ def _split_quoted(number: int, line: str, more: Lines, delimiter: str, sure: boo
         after = text[match.end() :].lstrip(padding) if match else text
         if match and (after[:1] in ("", delimiter) or (separator is None and after[0].isspace())):
             cells.append(match[1].replace('""', '"'))
-            rest = [after[1:]] if after else []
+            rest = after[1:] if after else None
         elif match and (inner or delimiter in match[0]):
             cause = "unclosed quote" if inner else "text follows a closing quote"
             raise FileError(f"{cause}. {_ADVICE}", number)
         else:  # Bare, though it may hold quotes: 6" nail, or "Weird Al" Yankovic.
-            cell, *rest = text.split(separator, 1)
+            cell, *others = text.split(separator, 1)
             cells.append(cell)
-    if rest and separator:
+            rest = others[0] if others else None
+    if rest is not None and separator:
         cells.append("")
     if inner and not sure and _like_rows([line, *inner], len(cells), delimiter):
         advice = f"{_ADVICE}, or {option('quotes', True)} if it is all one cell"

@@ -35,7 +35,7 @@ def rows(path: Path, sheet: str | None, least: int) -> Rows:
             if len(filled) > 1:
                 advice = option("sheet", filled[0])
                 raise FileError(f"the sheets {filled} all hold tables. Pass {advice}")
-            sheet = [*filled, *sheets, ""][0]
+            sheet = filled[0] if filled else next(iter(sheets), "")
         yield from _cells(*sheets[one_of("sheet", sheet, sheets)])
     except _DAMAGE as error:
         raise FileError(f"the workbook is cut short or damaged ({error})") from None

@@ -58,16 +58,21 @@ def table(value: Any, is_header: Callable[[list[str]], bool]) -> Table:
     if not isinstance(value, dict):
         if kinds == {dict}:
             return _from_objects(value)
-        if kinds == {list} or not kinds & {list, dict}:
-            return from_rows(map(_text, row) for row in (value if kinds <= {list} else [value]))
+        if kinds <= {list}:
+            return from_rows(map(_text, row) for row in value)
+        if not kinds & {list, dict}:
+            return from_rows([map(_text, value)])
         raise FileError(_NO_TABLE)
     if not kinds & {list, dict} or (str in kinds and is_header(list(value))):
         return _from_objects([value])
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         titles, rows = value["columns"], value["data"]
+        if not all(isinstance(row, list) and len(row) == len(titles) for row in rows):
+            raise FileError(f"not every row of its data has a cell for each of {titles}")
         return _from_objects([dict(zip(titles, row, strict=True)) for row in rows])
     if kinds == {dict} and all(key.isdecimal() for key in inner[0]):
-        return _from_objects([{name: x.get(key) for name, x in value.items()} for key in inner[0]])
+        keys = dict.fromkeys(key for column in inner for key in column)
+        return _from_objects([{name: x.get(key) for name, x in value.items()} for key in keys])
     if kinds == {dict} and all(key.isdecimal() for key in value):
         return _from_objects(inner)
     if kinds == {list} and is_header(list(value)) and len(set(map(len, inner))) == 1:

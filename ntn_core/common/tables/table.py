@@ -62,6 +62,9 @@ class Column:
     def where(self, test: Callable[[str], object]) -> np.ndarray:
         return np.fromiter(map(test, self.names), bool, len(self.names))[self.codes]
 
+    def among(self, names: Iterable[str]) -> np.ndarray:
+        return self.where(set(names).__contains__)
+
     def texts(self) -> np.ndarray:
         return np.array(self.names, object)[self.codes]
 

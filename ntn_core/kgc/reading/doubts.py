@@ -66,29 +66,34 @@ def _shape(name: str) -> tuple[bool, bool]:
 
 def _in_order(table: Table, found: Layout, row: int, facts: list[Column]) -> list[Column]:
     """Relations are few, are seldom also entities, and often read like `part_of`."""
-    names = [set(column.names) for column in facts]
-    middles, many = names[1], len(facts[0].codes) >= 6
-    if 2 * sum(map(bool, map(_VERB.fullmatch, middles))) >= len(middles):
+    heads, middles, tails = (set(column.names) for column in facts)
+    if 2 * _verbs(middles) >= len(middles):
         return facts
-    weights = all(NUMBER.fullmatch(name) or name == "{}" for name in names[2])
-    for order in ((0, 2, 1), (1, 0, 2)):
-        few, end = names[order[1]], names[2 - order[1]]
-        numbers = ",".join(str(found.columns[i] + 1) for i in order)
-        verbs = 2 * sum(map(bool, map(_VERB.fullmatch, few))) > len(few)
-        if verbs and len(few) <= len(middles) and not few & (middles | end):
-            table.notes.append(f"the relation was read from column {found.columns[order[1]] + 1}")
+    many = len(facts[0].codes) >= 6
+    weights = all(NUMBER.fullmatch(name) or name == "{}" for name in tails)
+    # An outer column may be the middle one's rival for the relations. The other is an end anyway.
+    for rival, end, order in [(tails, heads, (0, 2, 1)), (heads, tails, (1, 0, 2))]:
+        numbers = [found.columns[i] + 1 for i in order]
+        verbs = 2 * _verbs(rival) > len(rival)
+        if verbs and len(rival) <= len(middles) and not rival & (middles | end):
+            table.notes.append(f"the relation was read from column {numbers[1]}")
             return [facts[i] for i in order]
-        mingles = len(middles & end) / len(middles | end) > len(few & end) / len(few | end)
-        varied = len(middles) >= (max(4, 2 * len(few)) if order[1] else max(20, 5 * len(few)))
-        varied &= weights or not few & end
-        odd = many and len(few) < len(middles) and (mingles or varied)
-        if weights and order[1] == 2:
-            fractions = not all(map(str.isdecimal, few))
+        mingles = len(middles & end) / len(middles | end) > len(rival & end) / len(rival | end)
+        least = max(4, 2 * len(rival)) if rival is tails else max(20, 5 * len(rival))
+        varied = len(middles) >= least and (weights or not rival & end)
+        odd = many and len(rival) < len(middles) and (mingles or varied)
+        if weights and rival is tails:
+            fractions = not all(map(str.isdecimal, rival))
             odd |= mingles and (many or fractions)
             odd |= fractions and len(middles) >= max(4, len(end) / 2)
         if odd:
+            other = option("columns", ",".join(map(str, numbers)))
             usual = option("columns", ",".join(str(i + 1) for i in found.columns))
-            advice = f"Pass {option('columns', numbers)} if column {numbers.split(',')[1]} has them"
+            advice = f"Pass {other} if column {numbers[1]} has them"
             advice += f", or {usual}; or {EDGE_LIST}" if weights else f", or else {usual}"
             raise table.error(f"the middle column looks like no relations. {advice}", row)
     return facts
+
+
+def _verbs(names: set[str]) -> int:
+    return sum(1 for name in names if _VERB.fullmatch(name))

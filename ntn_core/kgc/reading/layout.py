@@ -12,6 +12,7 @@ from ntn_core.kgc.reading import titles as vocabulary
 from ntn_core.kgc.reading.titles import MEASURE, NUMBER, PLACEHOLDER, TYPE, is_header, roles, word
 
 Columns: TypeAlias = Sequence[str | int] | str | None
+ROLES = {3: COLUMNS, 2: ["head", "tail"]}  # By the number of columns that are read.
 EDGE_LIST = f"if it is an edge list, name its relation: {option('relation', 'links_to')}"
 
 
@@ -73,8 +74,9 @@ def _header_row(
     sample: list[list[str]], names: list[str], header: bool | None, count: int
 ) -> int | None:
     for i, cells in enumerate(sample[:20]):
-        named = {name.casefold() for name in names} <= {cell.casefold() for cell in cells}
-        if named if names else is_header(cells, count):
+        if not names and is_header(cells, count):
+            return i
+        if names and {x.casefold() for x in names} <= {x.casefold() for x in cells}:
             return i
     full = [i for i, cells in enumerate(sample[:20]) if sum(map(bool, cells)) >= count]
     full = [i for i in full if sample[i][0].split()[:1] != ["#"]] or full
@@ -113,8 +115,9 @@ def _by_title(
         raise FileError(f"the table names its own relations. {advice}")
     elif len(filled) == count and not MEASURE.search(" ".join(titles)):
         usual = [[i] for i in filled]  # It holds if the words that we know agree with it.
-        found = usual if all(x in ([], y) for x, y in zip(found, usual, strict=True)) else found
-    for role, places in zip(COLUMNS[:: 4 - count], found, strict=True):
+        if all(places in ([], own) for places, own in zip(found, usual, strict=True)):
+            found = usual
+    for role, places in zip(ROLES[count], found, strict=True):
         if len(places) != 1 or places[0] >= len(titles):
             problem = "several columns" if len(places) > 1 else "no column"
             advice = f"Pass {_likely(table, titles, roles(titles, count))}, or the right ones"
@@ -136,11 +139,11 @@ def _likely(table: Table, titles: list[str], found: list[list[int]]) -> str:
     words_first = sorted(cells, key=lambda i: bool(NUMBER.fullmatch(cells[i][-1])))
     picks = sorted(words_first[: known.count(None)])
     if len(picks) < known.count(None):
-        return f"columns= (--columns) with {', '.join(COLUMNS[:: 4 - len(found)])}"
+        return f"columns= (--columns) with {', '.join(ROLES[len(found)])}"
     if len(found) == 3 and known[1] is None:
-        middle = picks[known[0] is None]
-        picks.remove(relation := min(picks, key=lambda i: (len(cells[i]), i != middle)))
-        known[1] = relation
+        middle = picks[1] if known[0] is None else picks[0]
+        known[1] = relation = min(picks, key=lambda i: (len(cells[i]), i != middle))
+        picks.remove(relation)
     return option("columns", ",".join(str(1 + (picks.pop(0) if i is None else i)) for i in known))
 
 
@@ -158,7 +161,7 @@ def _without_header(
     typical = plain[shapes.index(usual)]
     if wanted:
         return Layout(0, tuple(wanted), max(usual[-1], *wanted) + 1, chosen=True)
-    if len(usual) == 4 == count + 1 and not sure and _counts_rows(plain, usual):
+    if count == 3 and len(usual) == 4 and not sure and _counts_rows(plain, usual):
         return Layout(0, usual[1:], usual[-1] + 1)
     weighted = len(usual) > 2 and re.match(rf"\{{|{NUMBER.pattern}$", typical[usual[2]])
     if count == 2 and weighted and (len(usual) == 3 or typical[usual[2]][0] == "{"):

@@ -33,8 +33,9 @@ def true_rows(table: Table, found: Layout, rows: np.ndarray) -> np.ndarray:
     """For each of the `rows`, whether no column marks it as false."""
     true = np.ones(len(rows), bool)
     width = table.sizes[rows].max() if isinstance(table, Grid) else found.width
+    titles = dict(enumerate(found.header or []))
     for index in sorted(set(range(width)) - {*found.columns, *table.bulky}):
-        title = "".join((found.header or [])[index : index + 1])
+        title = titles.get(index, "")
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", untyped(title)).casefold().strip()
         if _KEY.search(spaced) or (index == 0 and not title and (found.header or not found.chosen)):
             continue  # An index.
@@ -43,7 +44,8 @@ def true_rows(table: Table, found: Layout, rows: np.ndarray) -> np.ndarray:
             continue
         called = f"column {index + 1} ({title!r})" if title else f"column {index + 1}"
         false = _false_rows(column, spaced, called)
-        if not (true := true & ~false).any():
+        true &= ~false
+        if not true.any():
             raise FileError(f"{called} leaves no row that is true. {_TAKE_ALL}")
         if false.any():
             table.notes.append(f"dropped {false.sum():,} row(s) that {called} marks as false")
@@ -68,17 +70,19 @@ def _false_rows(column: Column, title: str, called: str) -> np.ndarray:
         plain = unicodedata.normalize("NFKC", cell).casefold().removesuffix(".")
         if _YES.fullmatch(plain) or _NO.fullmatch(plain):
             return "true" if bool(_YES.fullmatch(plain)) != negated else "false"
-        if plain != "-" or "+" in column.names:  # A dash on its own stands for nothing.
-            return "true" if _GOOD.fullmatch(plain) else "false" if _BAD.fullmatch(plain) else plain
-        return ""
+        if plain == "-" and "+" not in column.names:  # A dash on its own stands for nothing.
+            return ""
+        if _GOOD.fullmatch(plain):
+            return "true"
+        return "false" if _BAD.fullmatch(plain) else plain
 
     said = column.map(meaning)
-    kinds, false = set(said.names), said.where("false".__eq__)
+    kinds, false = set(said.names), said.among(["false"])
     odd = sorted(kinds - {"true", "false", ""})
     gaps = kinds >= {"true", ""} and not negated  # Is a row without a mark true?
     if (certain or _MAY_SAY.fullmatch(asked)) and not odd and not gaps:
         return false
-    marked = said.where({"true", "false"}.__contains__).sum()
+    marked = said.among(["true", "false"]).sum()
     mostly = 2 * marked > said.where(bool).sum() and len(kinds) > 1
     if odd or MEASURE.search(title):
         mostly &= kinds >= {"true", "false"} and not (odd and MEASURE.search(title))

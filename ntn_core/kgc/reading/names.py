@@ -43,15 +43,13 @@ def one_spelling(relations: Column, notes: list[str]) -> Column:
     return relations.map(lambda name: usual.get(name, name))
 
 
-def lookalikes(entities: list[str]) -> list[str]:
+def note_lookalikes(entities: list[str], notes: list[str]) -> None:
     """Turkey and turkey are two things, and so may be two names that differ in a no-break space."""
     seen: dict[str, str] = {}
     pairs = [(seen.setdefault(folded(name), name), name) for name in dict.fromkeys(entities)]
-    if not (twins := [f"{a!r} and {b!r}" for a, b in pairs if a != b]):
-        return []
-    return [
-        f"{len(twins):,} pair(s) of entities look alike, and stay apart: {'; '.join(twins[:5])}"
-    ]
+    if twins := [f"{a!r} and {b!r}" for a, b in pairs if a != b]:
+        examples = "; ".join(twins[:5])
+        notes.append(f"{len(twins):,} pair(s) of entities look alike, and stay apart: {examples}")
 
 
 def respelt(facts: pd.DataFrame, relations: Sequence[str]) -> pd.DataFrame:

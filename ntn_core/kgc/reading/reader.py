@@ -63,9 +63,11 @@ def read_triples(
     """
     if relation is not None and not (isinstance(relation, str) and relation.strip()):
         raise ValueError(f"relation must be a name, not {relation!r}")
-    count, is_file = 3 if relation is None else 2, isinstance(source, str | os.PathLike)
+    count = 3 if relation is None else 2
+    is_file = isinstance(source, str | os.PathLike)
     earlier = getattr(source, "attrs", {})  # Of a frame that came from here.
     as_given = not is_file and (keep_duplicates or "notes" in earlier)
+    keep_false = keep_duplicates if keep_false is None else keep_false
     options = {"delimiter": delimiter, "encoding": encoding, "quotes": quotes, "sheet": sheet}
     with TripleFileError.about(_name(source)):
         table, is_rdf = _open(source, count, skip_rows, **options)
@@ -76,15 +78,16 @@ def read_triples(
         if not (is_rdf or as_given):
             facts = names.tidied(facts, table.notes) if is_file else facts
             facts = doubts.settled(table, found, data[0], facts, header)
-        if not (keep_duplicates if keep_false is None else keep_false):
+        if not keep_false:
             true = marks.true_rows(table, found, data)
             facts = facts if true.all() else [column[true] for column in facts]
     if relation is not None:
         facts.insert(1, Column(np.zeros_like(facts[0].codes), [relation.strip()]))
-    if not (is_rdf := is_rdf or earlier.get("rdf", False)) and (is_file or not keep_duplicates):
+    is_rdf = is_rdf or earlier.get("rdf", False)
+    if not is_rdf and (is_file or not keep_duplicates):
         facts[1] = names.one_spelling(facts[1], table.notes)
     if not as_given:
-        table.notes += names.lookalikes(facts[0].names + facts[2].names)
+        names.note_lookalikes(facts[0].names + facts[2].names, table.notes)
     repeated = pd.DataFrame(dict(enumerate(x.codes for x in facts))).duplicated().to_numpy()
     if repeated.any() and not keep_duplicates:
         facts = [column[~repeated] for column in facts]

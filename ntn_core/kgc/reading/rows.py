@@ -6,8 +6,7 @@ import numpy as np
 
 from ntn_core.common.tables.table import UNUSABLE, Column, Grid, Table
 from ntn_core.common.text import option
-from ntn_core.kgc.graph import COLUMNS
-from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
+from ntn_core.kgc.reading.layout import EDGE_LIST, ROLES, Layout
 
 BLANKS = ("", "?")
 _SIGN = re.compile(r"(?:#|%+|//|--|;)(.*)", re.DOTALL)
@@ -19,8 +18,8 @@ def of_facts(
 ) -> tuple[np.ndarray, list[Column]]:
     """The rows of data, and their columns."""
     cells = [table.column(index) for index in found.columns]
-    blanks = np.array([x.where(BLANKS.__contains__ if questions else "".__eq__) for x in cells])
-    flawed = blanks.sum(0) != int(questions)
+    blanks = np.array([x.among(BLANKS if questions else [""]) for x in cells])
+    flawed = blanks.sum(0) != 1 if questions else blanks.any(0)
     for column in cells:
         flawed |= column.where(lambda name: name.startswith(UNUSABLE))
     data = np.arange(len(flawed)) >= found.first
@@ -29,17 +28,16 @@ def of_facts(
         misfit = _misfits(table, found)
         if found.header:
             titles = [found.header[index] for index in found.columns]
-            skipped = np.all([x.where(t.__eq__) for x, t in zip(cells, titles, strict=True)], 0)
+            skipped = np.all([x.among([t]) for x, t in zip(cells, titles, strict=True)], 0)
         if table.lined:
             skipped |= _comments(table, cells, data & ~skipped, flawed | misfit, comments)
     if (skipped := skipped & data).any():
-        line = table.places[int(skipped.argmax())]
-        table.notes.append(
-            f"skipped {skipped.sum():,} comment(s) or header(s), first on line {line}"
-        )
+        count, line = skipped.sum(), table.places[int(skipped.argmax())]
+        table.notes.append(f"skipped {count:,} comment(s) or header(s), first on line {line}")
     if not len(rows := np.flatnonzero(data & ~skipped)):
         raise table.error("no triples", -1)
-    for row in rows[(flawed | misfit)[rows]][:1]:
+    if len(broken := rows[(flawed | misfit)[rows]]):
+        row = broken[0]
         cause = _flaw([x.names[x.codes[row]] for x in cells], questions)
         if isinstance(table, Grid) and misfit[row]:
             cause = _misfit(table.sizes[row], found)
@@ -71,7 +69,7 @@ def _comments(
     if not (signed := first.where(_SIGN.match) & data).any():
         return signed
     on_top = np.logical_and.accumulate(signed | ~data)
-    alone = first.where({"#", "%", "//"}.__contains__)  # As spaces part "# a remark".
+    alone = first.among(["#", "%", "//"])  # As spaces part "# a remark".
     remarks = first.where(_REMARK.match) | (alone & (unfit | on_top))
     starts = set(first[data & ~signed].names)
     struck = first.where(lambda cell: (sign := _SIGN.match(cell)) and sign[1] in starts)
@@ -83,15 +81,16 @@ def _comments(
         return signed & remarks & unfit
     if 2 * (signed & fit).sum() > fit.sum():
         return signed & remarks
-    signed &= ~first.where(set(cells[-1][fit].names).__contains__)
-    for row in np.flatnonzero(signed & fit & ~struck)[:1]:
+    signed &= ~first.among(cells[-1][fit].names)
+    if (doubtful := signed & fit & ~struck).any():
+        row = int(doubtful.argmax())
         advice = f"Pass {option('comments', True)} or {option('comments', False)}"
         raise table.error(f"{table.row(row)[0]!r} could start a comment or a fact. {advice}", row)
     return signed
 
 
 def _flaw(cells: list[str], questions: bool) -> str:
-    for role, cell in zip(COLUMNS[:: 4 - len(cells)], cells, strict=True):
+    for role, cell in zip(ROLES[len(cells)], cells, strict=True):
         if cell.startswith(UNUSABLE):
             return f"the {role} is {cell[1:]}"
         if not (cell or questions):

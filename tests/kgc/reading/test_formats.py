@@ -284,3 +284,12 @@ def test_a_strict_workbook_is_read(read):
         for part in ("spreadsheetml", "officeDocument", "drawingml")
     ]
     assert read(workbook(TWO, [*edits, ("<workbook ", '<workbook conformance="strict" ')])) == TWO
+
+
+def test_json_by_columns_loses_no_row_that_its_first_column_lacks(read):
+    assert read(json.dumps({"note": {"1": "checked"}, **FRAME.to_dict()})) == TWO
+
+
+def test_json_whose_data_does_not_fit_its_columns_is_refused(read):
+    with pytest.raises(kgc.TripleFileError, match="not every row"):
+        read(json.dumps({"columns": COLUMNS, "data": [TWO[0], ["c", "q"]]}))
