@@ -121,7 +121,7 @@ def lines(path: Path, encoding: str | None, longest: int = MAX_LINE) -> Lines:
                     raise FileError("a NUL character: the file is binary or damaged", number)
                 if not line.isascii() and _UNDECODED.search(line):
                     raise FileError(f"this is not {encoding} text. {advice}", number)
-                yield number, line.strip("\ufeff\n")  # Joined files have several BOMs.
+                yield number, line.strip("\ufeff\n\x1a")  # Any BOM of joined files, and DOS's end.
     except UnicodeError as error:
         raise FileError(f"{error}. {advice}", number + 1) from None
     except LookupError:

@@ -24,6 +24,12 @@ def _has_loose_word(tokens: list[str]) -> bool:
     return any(tokens[i - 2] != "(" or tokens[i + 1] != ")" for i in words)
 
 
+def _has_word_beside_bracket(tokens: list[str]) -> bool:
+    """As `lots` is in (pos (I laughed) lots). Trees that label every node seldom have one."""
+    words = (i for i, x in enumerate(tokens) if x not in ("(", ")") and tokens[i - 1] != "(")
+    return any(tokens[i - 1] == ")" or tokens[i + 1] == "(" for i in words)
+
+
 def _tidy(trees: list[list[str]], labels: set[str]) -> bool:
     """Whether each word would have a bracket of its own, and few `labels` would also be words."""
     words = {x for tokens in trees for before, x in pairwise(tokens) if before != "("}
@@ -48,6 +54,10 @@ def of_treebank(trees: Sequence[tuple[str, list[str]]], given: Sequence[str] = (
     if tagged or (inner and not plain and _tidy([x for _, x in trees], {*inner} - tags)):
         if bare:
             raise FileError(f"{bare[0]}: a bracket lacks its label, or its word. {_CHOOSE}")
+        if not tags & {"NP", "VP", *NO_LABEL}:  # Those are no words.
+            for (place, tokens), own in zip(trees, openers, strict=True):
+                if own[1:] and (plain & set(own) or _has_word_beside_bracket(tokens)):
+                    raise FileError(f"{place}: {own[1]!r} could be a label or a word. {_CHOOSE}")
         return "all"
     if given:
         return "root" if [own[0] for own in openers] == given else "none"

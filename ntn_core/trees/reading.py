@@ -74,7 +74,7 @@ def read_trees(
             content = "\n" * skip + "\n".join(line for _, line in _limited(lines))
             return parse(normalize("NFC", content), labels)
         table = formats.read_table(file, kind, tabular.is_header, 2, **options)
-        cells, roots = tabular.columns(table)
+        cells, roots = tabular.columns(table, told=labels is not None)
         found = _one_each((place, normalize("NFC", cell)) for place, cell in cells)
         if not roots:
             return _built(found, labels)

@@ -5,12 +5,13 @@ from collections import Counter
 from unicodedata import normalize
 
 from ntn_core.common.spelling import spellings
-from ntn_core.common.tables.table import UNUSABLE, Grid, Table
+from ntn_core.common.tables.table import UNUSABLE, Column, Grid, Table
 from ntn_core.common.text import FileError
 from ntn_core.trees.brackets import ASIDE
 
 _ROW = re.compile(r'"\(|[^()]*[^()\s] *[\t,;|] *"?\(|.*\)"? *[\t,;|] *[^()\s][^()]*$')
 _LABEL = re.compile(r"(?i)(?:(?:gold|root)[_ ]?)?label|class|sentiment|category|target|y")
+_SPLIT = re.compile(r"(?i)train(?:ing)?|test(?:ing)?|dev|val(?:id|idation)?|")  # Or an empty cell.
 
 
 def is_table(head: list[str]) -> bool:
@@ -24,12 +25,19 @@ def is_header(cells: list[str]) -> bool:
     return titled and len(cells) > 1 and "(" not in normalize("NFKC", "".join(cells))
 
 
-def _is_few_words(cells: list[str]) -> bool:
-    return len(cells) <= 5 and "".join(cells).isalpha()
+def _may_be_labels(column: Column) -> bool:
+    """Ids and sentences do not repeat, and a few labels are words."""
+    if all(map(_SPLIT.fullmatch, column.names)):
+        return False
+    few_words = len(column.names) <= 5 and "".join(column.names).isalpha()
+    return few_words or len(column.names) < len(column.codes)
 
 
-def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
-    """Each tree's place and text, and the labels if a column has them."""
+def columns(table: Table, told: bool) -> tuple[list[tuple[str, str]], list[str]]:
+    """Each tree's place and text, and the labels if a column has them.
+
+    Unless we were `told` where the trees' own labels stand, no column that may be one is ignored.
+    """
     titles, first, above = table.titles, 0, []
     if isinstance(table, Grid):
         for first in range(len(table.places)):
@@ -51,10 +59,15 @@ def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
     word = "line" if isinstance(table, Grid) and table.lined else "row"
     places = (f"{word} {place}" for place in table.places[first:])
     placed = list(zip(places, trees[0].texts(), strict=True))
-    found = [x for x, title in zip(cells, titles, strict=True) if _LABEL.fullmatch(title)]
-    if not any(titles):  # Ids and sentences do not repeat, and a few labels are words.
-        found = [x for x in cells if len(x.names) < len(placed) or _is_few_words(x.names)]
-    found = [x for x in found if x is not trees[0] and (any(titles) or any(x.names))]
+    others = [(x, title) for x, title in zip(cells, titles, strict=True) if x is not trees[0]]
+    found = [x for x, title in others if _LABEL.fullmatch(title)]
+    if not any(titles):
+        found = [x for x, _ in others if _may_be_labels(x)]
+    elif not (found or told):
+        doubtful = [title for x, title in others if len(x.names) > 1 and _may_be_labels(x)]
+        if doubtful:
+            advice = 'Title it label; or ignore it, with labels="all", "root" or "none"'
+            raise FileError(f"the column {doubtful[0]!r} could hold the labels. {advice}")
     if len(found) > 1:
         raise FileError("several columns could hold the labels. Title only one of them label")
     labels = [normalize("NFC", cell) for cell in found[0].texts()] if found else []
@@ -63,5 +76,6 @@ def columns(table: Table) -> tuple[list[tuple[str, str]], list[str]]:
     for row, label in enumerate(labels, first):
         if label.startswith(UNUSABLE):
             raise table.error(f"the label is {label[1:]}", row)
-    usual = spellings(Counter(filter(None, labels)))
+    counts = Counter(filter(None, labels))
+    usual = spellings(counts) | {f"{x}.0": x for x in counts if x.lstrip("-").isdecimal()}
     return placed, [usual.get(label, label) for label in labels]

@@ -162,3 +162,35 @@ def test_an_option_that_is_none_is_left_to_the_reader(tmp_path):
     assert trees.read_trees(tmp_path / "bank.txt", **unset) == trees.parse(CLEAN)
     with pytest.raises(ValueError, match="skip_rows must be a whole number"):
         trees.read_trees(tmp_path / "bank.txt", skip_rows=-1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(pos (I laughed) lots) (neg (OK plot) overall)",
+        "(pos (10 stars) here)",
+        "(pos (NOT bad) (the acting))",
+        "(9 (MAX 2 9) 1)",
+        "(good (good tea) today)",
+    ],
+)
+def test_a_word_that_looks_like_a_tag_is_not_lost(text):
+    with pytest.raises(trees.TreeError, match='labels="root"'):
+        trees.parse(text)
+
+
+def test_phrases_may_have_bare_words():
+    assert trees.parse("(S (NP the dog) barked)")[0].words == ["the", "dog", "barked"]
+
+
+def test_a_column_is_neither_ignored_nor_mistaken_for_the_labels(tmp_path):
+    def roots(content, labels=None):
+        (tmp_path / "bank").write_text(content)
+        return [tree.label for tree in trees.read_trees(tmp_path / "bank", labels)]
+
+    parses = "tree,polarity\n(S (N it) (V works)),good\n(S (N it) (V fails)),bad\n"
+    with pytest.raises(trees.TreeError, match="'polarity' could hold the labels"):
+        roots(parses)
+    assert roots(parses, "all") == ["S", "S"]
+    assert roots("(pos (the film) shines),train\n(neg (the plot) drags),test\n") == ["pos", "neg"]
+    assert roots("tree,label\n(a b),0\n(b a),0.0\n(a a),1\n") == ["0", "0", "1"]

@@ -71,7 +71,7 @@ def table(value: Any, is_header: Callable[[list[str]], bool]) -> Table:
             raise FileError(f"not every row of its data has a cell for each of {titles}")
         return _from_objects([dict(zip(titles, row, strict=True)) for row in rows])
     if kinds == {dict} and all(key.isdecimal() for key in inner[0]):
-        keys = dict.fromkeys(key for column in inner for key in column)
+        keys = dict.fromkeys(key for x in sorted(inner, key=len, reverse=True) for key in x)
         return _from_objects([{name: x.get(key) for name, x in value.items()} for key in keys])
     if kinds == {dict} and all(key.isdecimal() for key in value):
         return _from_objects(inner)

@@ -8,18 +8,26 @@ from ntn_core.common.spelling import folded
 from ntn_core.common.tables.table import Column, Grid, Table
 from ntn_core.common.text import option
 from ntn_core.kgc.reading.layout import EDGE_LIST, Layout
-from ntn_core.kgc.reading.titles import NUMBER, roles
+from ntn_core.kgc.reading.titles import DIRECTIONS, NUMBER, roles
 
 _TITLE = re.compile(r"(?!.*[A-Za-z_]\d\d)[^\W\d][^/:]*")  # Not an id, nor an address.
 _RELATION = re.compile(r"(?i)relati(?!ve)|pr[eéä]di[ck]a|^(?:rel(?:$|[_ ])|(?:link|verb|edge)$)")
 _OPENED, _CLOSED = re.compile(r"[^([{<]*[([{<][^)\]}>]*"), re.compile(r"[^([{<]*[)\]}>].?")
+_MISSING = re.compile(r"\\N|<NA>|#N/A|#NAME\?|#(?:REF|VALUE|NUM|NULL|DIV/0)!")
 _VERB = re.compile(r"(?:is|has)[_ A-Z].*|[a-z].*(?:[_ ](?i:at|in|of|to|by|with|on)|At|In|Of|To|By)")
 
 
 def settled(
-    table: Table, found: Layout, row: int, facts: list[Column], header: bool | None
+    table: Table, found: Layout, rows: np.ndarray, facts: list[Column], header: bool | None
 ) -> list[Column]:
-    """The `facts`, which start at `row`, in their right order."""
+    """The `facts`, which are these `rows` of the table, in their right order."""
+    for column in facts:
+        if (missing := column.where(_MISSING.fullmatch)).any():
+            cause = f"{column.texts()[missing][0]} stands for a missing value. Mend the row"
+            raise table.error(cause, rows[missing][0])
+    if (gaps := np.all([column.among(["...", "…"]) for column in facts], 0)).any():
+        raise table.error("rows were left out here. Save the whole table", rows[gaps][0])
+    row = rows[0]
     either = f"Pass {option('header', True)} or {option('header', False)}"
     if not found.header and header is None and _starts_with_titles(facts):
         raise table.error(f"this could be a header, or a fact unlike the rest. {either}", row)
@@ -35,7 +43,7 @@ def settled(
         raise table.error(f"{cause}. {either}", max(found.first - 1, 0))
     if found.chosen:
         return facts
-    if {name.casefold() for name in facts[1].names} <= {"directed", "undirected"}:  # Gephi's.
+    if {name.casefold() for name in facts[1].names} <= DIRECTIONS:
         advice = f"Pass columns= (--columns) with head, relation and tail; or {EDGE_LIST}"
         raise table.error(f"{facts[1].names[0]!r} is no relation. {advice}", row)
     if found.header and roles(found.header)[1]:

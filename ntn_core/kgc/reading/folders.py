@@ -32,7 +32,16 @@ def read_splits(folder: str | os.PathLike, **options: Any) -> dict[str, pd.DataF
         raise TripleFileError(cause, None, str(place))
     prefix = re.escape(train.name[: train.name.lower().rindex("train")])  # As in wn18-train.txt.
     paths = {name: _find(place, prefix, name) for name in SPLITS}
-    return {name: read_triples(path, **options) for name, path in paths.items() if path}
+    splits = {name: read_triples(path, **options) for name, path in paths.items() if path}
+    relations = splits["train"]["relation"].unique()
+    for name, facts in splits.items():  # A short file may not show which column is which.
+        known = facts.isin(relations).mean()
+        if known["relation"] < 0.5 < known.max():
+            order = "2,1,3" if known.idxmax() == "head" else "1,3,2"
+            cause = f"its {known.idxmax()}s are the relations of {train.name}. Give the files "
+            cause += f"headers, or name their one order, e.g. {text.option('columns', order)}"
+            raise TripleFileError(cause, None, str(paths[name]))
+    return splits
 
 
 def _find(folder: Path, prefix: str, split: str) -> Path | None:

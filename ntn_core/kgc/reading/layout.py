@@ -13,6 +13,7 @@ from ntn_core.kgc.reading.titles import MEASURE, NUMBER, PLACEHOLDER, TYPE, is_h
 
 Columns: TypeAlias = Sequence[str | int] | str | None
 ROLES = {3: COLUMNS, 2: ["head", "tail"]}  # By the number of columns that are read.
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}")
 EDGE_LIST = f"if it is an edge list, name its relation: {option('relation', 'links_to')}"
 
 
@@ -23,7 +24,7 @@ class Layout(NamedTuple):
     header: list[str] | None = None
     margin: int = 0  # So must this many at the left.
     chosen: bool = False  # Whether the user picked the columns.
-    sure: bool = False  # Whether the header cannot be a fact.
+    sure: bool = False  # Whether the header cannot be a fact; or, with none, whether no row is one.
 
 
 def find(table: Table, columns: Columns, header: bool | None, count: int) -> Layout:
@@ -40,7 +41,8 @@ def find(table: Table, columns: Columns, header: bool | None, count: int) -> Lay
     if at is None:
         if names:
             raise table.error(f"no header has the columns {names}", 0)
-        return _without_header(table, sample, [int(i) for i in wanted], count, header is False)
+        layout = _without_header(table, sample, [int(i) for i in wanted], count, header is False)
+        return layout._replace(sure=header is False)
     titles, below = sample[at], sample[at + 1 :]
     for row, above in enumerate(sample[:at]):
         if sum(map(bool, above)) == sum(map(bool, titles)) and not above[0].startswith("#"):
@@ -132,10 +134,20 @@ def _by_title(
 
 def _likely(table: Table, titles: list[str], found: list[list[int]]) -> str:
     """The `columns` to advise. Known titles keep their roles, and a relation repeats the most."""
-    known = [places[0] if places else None for places in found]
+
+    def may_hold_names(index: int) -> bool:
+        if index in table.bulky or MEASURE.search(titles[index]):
+            return False
+        names = {name.casefold() for name in table.column(index)[-SAMPLE:].names}
+        if len(names) > 1:
+            names.discard(titles[index].casefold())
+        return any(
+            re.search(r"\w", x) and not _DATE.match(x) for x in names - vocabulary.DIRECTIONS
+        )
+
+    known = [next(filter(may_hold_names, places), None) for places in found]
     free = [i for i, title in enumerate(titles) if title and i not in {*known, *table.bulky}]
-    cells = {i: table.column(i)[-SAMPLE:].names for i in free[:8] if not MEASURE.search(titles[i])}
-    cells = {i: names for i, names in cells.items() if re.search(r"\w", "".join(names))}
+    cells = {i: table.column(i)[-SAMPLE:].names for i in filter(may_hold_names, free[:8])}
     words_first = sorted(cells, key=lambda i: bool(NUMBER.fullmatch(cells[i][-1])))
     picks = sorted(words_first[: known.count(None)])
     if len(picks) < known.count(None):
@@ -163,6 +175,11 @@ def _without_header(
         return Layout(0, tuple(wanted), max(usual[-1], *wanted) + 1, chosen=True)
     if count == 3 and len(usual) == 4 and not sure and _counts_rows(plain, usual):
         return Layout(0, usual[1:], usual[-1] + 1)
+    if count == 2 and len(usual) == 3 and typical[usual[1]] in vocabulary.DIRECTIONS:
+        return Layout(0, usual[::2], usual[-1] + 1)
+    marks = {row[-1] for row in plain}
+    if count == 3 and len(usual) == 4 and marks == {"1", "-1"}:  # As in FB13 and WN11.
+        return Layout(0, usual[:3], usual[-1] + 1)
     weighted = len(usual) > 2 and re.match(rf"\{{|{NUMBER.pattern}$", typical[usual[2]])
     if count == 2 and weighted and (len(usual) == 3 or typical[usual[2]][0] == "{"):
         return Layout(0, usual[:2], usual[-1] + 1, chosen=True)  # Or NetworkX's {'weight': 2}.

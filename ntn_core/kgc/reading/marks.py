@@ -26,6 +26,11 @@ _MAY_HIDE = re.compile(
 )
 _FILLERS = re.compile(r"\b(?:is|was|a|the|this|ground|triple|edge|flag|value|sample|example)\b")
 _KEY = re.compile(r"(?:\b(?:id|index)|unnamed \d+)$")
+_HARMLESS = re.compile(  # In a title. Any other column with just two values could be a verdict.
+    r"\b(?:source|provenance|origin|dataset|split|set|fold|date|time|year|type|category|name|"
+    r"relation|predicate|lang|language|sex|gender|note|comment|remark)s?\b"
+)
+_FEW = 6  # In fewer rows, a column has two values by chance.
 _TAKE_ALL = f"To take every row as a fact, pass {option('keep_false', True)}"
 
 
@@ -88,7 +93,10 @@ def _false_rows(column: Column, title: str, called: str) -> np.ndarray:
         mostly &= kinds >= {"true", "false"} and not (odd and MEASURE.search(title))
     worded = any(meaning(x) in ("true", "false") and x[1:].isalpha() for x in column.names)
     suspect = worded or title.startswith("is ") or _MAY_HIDE.fullmatch(asked)
-    if certain or mostly or (suspect and 1 < len(kinds) < min(5, len(false))):
+    harmless = _HARMLESS.search(title) or all(re.search(r"\d", x) for x in kinds if x)
+    two_way = len(kinds) == 2 and len(false) >= _FEW and said.where(bool).sum() > 1
+    two_way = two_way and not (harmless or MEASURE.search(title))
+    if certain or mostly or two_way or (suspect and 1 < len(kinds) < min(5, len(false))):
         shown = ", ".join(repr(x.lstrip(UNUSABLE)[:40]) for x in (odd or column.names)[:4])
         raise FileError(
             f"{called} may say which rows are true, but its marks ({shown}) leave that unclear. "

@@ -77,7 +77,7 @@ def read_triples(
         data, facts = rows.of_facts(table, found, comments, questions=False)
         if not (is_rdf or as_given):
             facts = names.tidied(facts, table.notes) if is_file else facts
-            facts = doubts.settled(table, found, data[0], facts, header)
+            facts = doubts.settled(table, found, data, facts, header)
         if not keep_false:
             true = marks.true_rows(table, found, data)
             facts = facts if true.all() else [column[true] for column in facts]

@@ -7,10 +7,13 @@ import numpy as np
 from ntn_core.common.tables.table import UNUSABLE, Column, Grid, Table
 from ntn_core.common.text import option
 from ntn_core.kgc.reading.layout import EDGE_LIST, ROLES, Layout
+from ntn_core.kgc.reading.titles import is_header, is_known, roles
 
 BLANKS = ("", "?")
+_EITHER = f"Pass {option('comments', True)} or {option('comments', False)}"
 _SIGN = re.compile(r"(?:#|%+|//|--|;)(.*)", re.DOTALL)
 _REMARK = re.compile(r"##|(?:#|%+|//|--|;) ")
+_ENDS_IN_REMARK = re.compile(r"(.*\S)\s+# +[^\W\d].*")
 
 
 def of_facts(
@@ -19,7 +22,7 @@ def of_facts(
     """The rows of data, and their columns."""
     cells = [table.column(index) for index in found.columns]
     blanks = np.array([x.among(BLANKS if questions else [""]) for x in cells])
-    flawed = blanks.sum(0) != 1 if questions else blanks.any(0)
+    flawed = blanks.sum(0) != (1 if questions else 0)
     for column in cells:
         flawed |= column.where(lambda name: name.startswith(UNUSABLE))
     data = np.arange(len(flawed)) >= found.first
@@ -27,8 +30,10 @@ def of_facts(
     if isinstance(table, Grid):
         misfit = _misfits(table, found)
         if found.header:
-            titles = [found.header[index] for index in found.columns]
-            skipped = np.all([x.among([t]) for x, t in zip(cells, titles, strict=True)], 0)
+            titled = zip(cells, (found.header[i].lower() for i in found.columns), strict=True)
+            skipped = np.all([x.map(str.lower).among([title]) for x, title in titled], 0)
+        if found.header or not found.sure:
+            skipped |= _other_headers(table, cells, data & ~skipped)
         if table.lined:
             skipped |= _comments(table, cells, data & ~skipped, flawed | misfit, comments)
     if (skipped := skipped & data).any():
@@ -48,7 +53,44 @@ def of_facts(
             if table.sizes[row] == 1:
                 cause += f"; if another character parts the fields, e.g. {option('delimiter', ':')}"
         raise table.error(cause, row)
-    return rows, [column[rows] for column in cells]
+    facts = [column[rows] for column in cells]
+    if isinstance(table, Grid) and table.lined and comments is not False:
+        last = int(np.argmax(found.columns))
+        facts[last] = _without_remarks(table, rows, facts[last], facts[0], comments)
+    return rows, facts
+
+
+def _other_headers(table: Grid, cells: list[Column], data: np.ndarray) -> np.ndarray:
+    """Of files that were joined: rows of the usual titles, which no fact has among its names."""
+    headers = data.copy()
+    for column in (cells[1], cells[0], cells[-1]):  # Relations are few, so they rule out the most.
+        headers[headers] = column[headers].where(is_known)
+    if not headers.any():
+        return headers
+    names = {name for column in cells for name in column[data & ~headers].names}
+    for row in np.flatnonzero(headers).tolist():
+        titles = [column.names[column.codes[row]] for column in cells]
+        if not names or names & set(titles) or not is_header(titles, len(cells)):
+            headers[row] = False
+        elif roles(titles, len(cells)) != [[i] for i in range(len(cells))]:
+            cause = "this header puts the columns in another order. Give all the rows one order"
+            raise table.error(cause, row)
+    return headers
+
+
+def _without_remarks(
+    table: Grid, rows: np.ndarray, ends: Column, heads: Column, comments: bool | None
+) -> Column:
+    """`trout # seen twice` is a name only if it is also a head."""
+    doubtful = set(filter(_ENDS_IN_REMARK.fullmatch, ends.names))
+    if ends is not heads:
+        doubtful -= set(heads.names)
+    if not doubtful:
+        return ends
+    if not comments:
+        row = rows[ends.among(doubtful)][0]
+        raise table.error(f"this row could end in a comment. {_EITHER}", row)
+    return ends.map(lambda name: _ENDS_IN_REMARK.sub(r"\1", name) if name in doubtful else name)
 
 
 def _misfits(table: Grid, found: Layout) -> np.ndarray:
@@ -73,7 +115,7 @@ def _comments(
     remarks = first.where(_REMARK.match) | (alone & (unfit | on_top))
     starts = set(first[data & ~signed].names)
     struck = first.where(lambda cell: (sign := _SIGN.match(cell)) and sign[1] in starts)
-    signed &= remarks | struck | first.where(lambda cell: cell.startswith("#"))
+    signed &= remarks | struck | first.where(lambda cell: cell.startswith(("#", "//")))
     if comments:
         return signed
     fit = data & ~unfit & ~remarks
@@ -84,8 +126,7 @@ def _comments(
     signed &= ~first.among(cells[-1][fit].names)
     if (doubtful := signed & fit & ~struck).any():
         row = int(doubtful.argmax())
-        advice = f"Pass {option('comments', True)} or {option('comments', False)}"
-        raise table.error(f"{table.row(row)[0]!r} could start a comment or a fact. {advice}", row)
+        raise table.error(f"{table.row(row)[0]!r} could start a comment or a fact. {_EITHER}", row)
     return signed
 
 

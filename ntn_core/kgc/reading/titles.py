@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 NUMBER = re.compile(r"[-+.,]*\d[-+\d.,eE]*%?")
 TYPE = r"(?i:str(?:ing)?|text|token|int(?:eger|32|64)?|long|float|double|boolean|date|[ui]ri|id)"
 PLACEHOLDER = re.compile(r"(?:v|x|col|column|field|var|unnamed)\d+")  # R's and Excel's.
 MEASURE = re.compile(r"(?i)(?<![a-z])(?:weight|count|score|confidence|prob(?:ability)?)s?(?![a-z])")
+DIRECTIONS = {"directed", "undirected", "->", "-->", "--", "→"}  # Of edges. They are no relations.
 
 _ENDS = re.findall(
     r"(\w+)/(\w+)",
@@ -36,6 +38,9 @@ def word(title: str) -> str:
     return stem.removesuffix("s") or bare
 
 
+_KNOWN = set(map(word, chain(*_ENDS, *_LAST_ENDS, _RELATIONS, _MAYBE_RELATIONS)))
+
+
 def roles(titles: Sequence[str], count: int = 3) -> list[list[int]]:
     """The candidate columns of head, relation and tail; or of head and tail, if `count` is 2."""
     words = list(map(word, titles))
@@ -55,6 +60,10 @@ def roles(titles: Sequence[str], count: int = 3) -> list[list[int]]:
     else:
         relations = places(_RELATIONS) or places(_MAYBE_RELATIONS)
     return [heads, relations, tails] if count == 3 else [heads, tails]
+
+
+def is_known(title: str) -> bool:
+    return word(title) in _KNOWN
 
 
 def is_header(cells: Sequence[str], count: int = 3) -> bool:

@@ -74,6 +74,10 @@ def test_false_rows_are_dropped(read, title, true, false):
         ("weight", [1, -1]),
         ("Klasse", ["richtig", "falsch"]),
         ("is_made_up", [None, "x"]),
+        ("validity", ["verified", "disproved"]),
+        ("gold_label", ["keep", "drop"]),
+        ("kind", ["fact", "fiction"]),
+        ("ok", ["x", None]),
     ],
 )
 def test_marks_that_are_unclear_are_refused_by_name(read, title, marks):
@@ -89,6 +93,8 @@ def test_other_columns_are_no_marks(read):
         "count": [0, 1, 1, 2] * 5,
         "sex": list("ffmf") * 5,
         "directed": False,
+        "split": ["train", "test"] * 10,
+        "seen": ["2024-05-01", "2024-05-03"] * 10,
     }
     others |= {
         "label": [f"edge {i}" for i in range(20)],
@@ -168,7 +174,8 @@ def test_a_header_in_unknown_words_is_never_a_fact(read_text, header):
 
 
 @pytest.mark.parametrize(
-    "comment", ["#boat1,moors_at,x", "# x,moors_at,y", "#note", "// a,b,c", "%boat1,r,x", "-,-,-"]
+    "comment",
+    ["#boat1,moors_at,x", "# x,moors_at,y", "#note", "// a,b,c", "//note", "%boat1,r,x", "-,-,-"],
 )
 def test_a_comment_is_no_fact(read_text, comment):
     assert read_text(f"{lines(FACTS[:9])}{comment}\n{lines(FACTS[9:])}") == FACTS
@@ -185,3 +192,50 @@ def test_a_tag_is_a_name(read_text):
 def test_a_frame_that_lost_its_first_fact_to_the_titles_is_refused():
     with pytest.raises(kgc.TripleFileError, match="the file itself"):
         kgc.read_triples(pd.DataFrame(FACTS[1:], columns=FACTS[0]))
+
+
+@pytest.mark.parametrize("top", ["", "head,relation,tail\n"])
+def test_later_headers_are_no_facts(read_text, top):
+    def joined(header):
+        return f"{top}{lines(FACTS[:1] * 30)}{header}\n{lines(FACTS)}"
+
+    for header in ("HEAD,Relation,TAIL", "subject,predicate,object"):
+        assert read_text(joined(header)) == FACTS
+    with pytest.raises(kgc.TripleFileError, match="another order"):
+        read_text(joined("head,tail,relation"))
+
+
+def test_a_fact_may_look_like_a_header(read_text):
+    facts = [*FACTS, ["e1", "r", "e2"], ["e2", "r", "boat1"]]
+    assert read_text("head,relation,tail\n" + lines(facts)) == facts
+
+
+@pytest.mark.parametrize(
+    "row", [*(["pike", "eats", x] for x in ("\\N", "#N/A", "#REF!", "<NA>")), ["..."] * 3]
+)
+def test_what_stands_for_a_gap_is_no_name(read, row):
+    with pytest.raises(kgc.TripleFileError, match=r"missing value|left out|Excel error"):
+        read(pd.DataFrame([*FACTS, row], columns=TABLE.columns))
+
+
+@pytest.mark.parametrize("row", ["boat0,moors_at,port0  # twice", "//one,two,three"])
+def test_what_could_be_a_remark_is_refused_until_we_are_told(read_text, row):
+    content = f"{lines(FACTS)}{row}\n"
+    with pytest.raises(kgc.TripleFileError, match=r"line 21: .*comments=True"):
+        read_text(content)
+    assert read_text(content, comments=True) == FACTS
+    assert read_text(content, comments=False) == [*FACTS, row.split(",")]
+
+
+def test_advice_takes_neither_dates_nor_directions_for_relations(read):
+    edges = TABLE[["head", "tail"]].set_axis(["Source", "Target"], axis=1)
+    with pytest.raises(kgc.TripleFileError, match=r"columns= \(.*relation="):
+        read(edges.assign(date="2024-05-01"))
+    with pytest.raises(kgc.TripleFileError, match="columns='1,4,2'"):
+        read(edges.assign(Type="Directed", Label=TABLE.relation))
+
+
+def test_an_arrow_is_no_relation(read_text):
+    with pytest.raises(kgc.TripleFileError, match=r"'->' is no relation.*relation="):
+        read_text("a -> b\nb -> c\n")
+    assert read_text("a -> b\nb -> c\n", relation="r") == [["a", "r", "b"], ["b", "r", "c"]]

@@ -104,3 +104,14 @@ def test_the_command_line_takes_a_folder(tmp_path):
     assert run("evaluate", model, folder) == run("evaluate", model)
     run("train", folder, "--out", model, "--epochs", 1, "--valid", 0)
     assert named(kgc.load(model).graph) == SPLITS | {"valid": []}
+
+
+def test_a_short_file_is_not_read_in_another_order_than_the_rest(tmp_path):
+    train = "".join(f"boat{i} port{i % 4} {('moors_at', 'leaves')[i % 2]}\n" for i in range(9))
+    train += "boat9 port1 built_at\n"
+    write(tmp_path, {"train.txt": train, "test.txt": "boat0 port1 leaves\n"})
+    with pytest.raises(kgc.TripleFileError, match=r"test.txt: .*columns='1,3,2'"):
+        kgc.read_graph(tmp_path)
+    assert named(kgc.read_graph(tmp_path, columns="1,3,2"))["test"] == [
+        ["boat0", "leaves", "port1"]
+    ]

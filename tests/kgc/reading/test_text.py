@@ -57,6 +57,8 @@ def test_samples(name):
         'a , "r" , b\n"c",q,="d"\n',
         "a,r,b,,\n,,,,\nc,q,d,,\n",
         ";;;\n;a;r;b\n;c;q;d\n",
+        "a,r,b\r\nc,q,d\x1a",
+        "a\tr\tb\t1\na\tr\td\t-1\nc\tq\td\t1\n",
         "sep=;\na;r;b\nc;q;d\n",
         "# my facts\na\tr\tb\nc\tq\td\n",
         "Object;PREDICATE;Subject\nb;r;a\nd;q;c\n",
@@ -216,7 +218,7 @@ def test_questions_keep_their_order_repeats_and_blanks(tmp_path, top):
 
 names = st.sampled_from(["007", "NA", "null", "1e5", "#", "=1", '="7"']) | st.text(
     st.sampled_from(list("ab1 ,;|\t\"'#\\é€")), min_size=1, max_size=6
-).filter(lambda name: name == name.strip())
+).filter(lambda name: name == name.strip().removesuffix(";"))  # That may end every row.
 tables = st.lists(st.tuples(names, names, names), min_size=1, max_size=8, unique=True)
 
 
