@@ -54,10 +54,13 @@ def of_treebank(trees: Sequence[tuple[str, list[str]]], given: Sequence[str] = (
     if tagged or (inner and not plain and _tidy([x for _, x in trees], {*inner} - tags)):
         if bare:
             raise FileError(f"{bare[0]}: a bracket lacks its label, or its word. {_CHOOSE}")
-        if not tags & {"NP", "VP", *NO_LABEL}:  # Those are no words.
-            for (place, tokens), own in zip(trees, openers, strict=True):
-                if own[1:] and (plain & set(own) or _has_word_beside_bracket(tokens)):
-                    raise FileError(f"{place}: {own[1]!r} could be a label or a word. {_CHOOSE}")
+        wordy = [
+            f"{place}: {own[1]!r}"
+            for (place, tokens), own in zip(trees, openers, strict=True)
+            if own[1:] and (plain & set(own) or _has_word_beside_bracket(tokens))
+        ]
+        if 2 * len(wordy) >= len(trees) and not tags & {"NP", "VP", *NO_LABEL}:  # Never words.
+            raise FileError(f"{wordy[0]} could be a label or a word. {_CHOOSE}")
         return "all"
     if given:
         return "root" if [own[0] for own in openers] == given else "none"
