@@ -45,9 +45,10 @@ class Parameters:
 
         Its overrides apply to the settings classes `adjusts`. This also calls `use_style`.
         """
-        names, own = shell.assigned(r"\A(?!# Parameters\n)(?s:.*)^profile *="), shell.variables()
-        if not names:
+        if "profile" not in (own := shell.variables()):
             raise ValueError("run the notebook's parameters cell first; it sets `profile`")
+        # nbval keeps no history. But it runs each cell once, so no later variable exists yet.
+        names = shell.assigned(r"\A(?!# Parameters\n)(?s:.*)^profile *=") or list(own)
         style.use_style()
         return cls(adjusts=adjusts, **{name: own[name] for name in names if name in _READERS})
 

@@ -206,6 +206,14 @@ def test_a_study_takes_the_parameters_cell_and_no_other_variable(shell, capsys):
     assert "Did you mean 'epochs'" in printed
 
 
+def test_a_study_finds_its_parameters_in_a_kernel_that_keeps_no_history(shell):
+    make = "study = lab.Study.from_parameters(logic.Settings)"
+    shell.run_cell("from ntn_core import lab, logic")
+    assert "parameters cell first" in str(shell.run_cell(make).error_in_exec)
+    shell.run_cell(f"profile, epochs = 'quick', 3; {make}").raise_error()
+    assert shell.user_ns["study"].overrides == {"epochs": 3}
+
+
 def test_a_redefined_layer_never_shows_the_old_numbers(shell):
     plan = "results = study.results(study.grid(tasks.PAPER, tasks.AUTHORS, rows))"
     table = "study.table('t', results, results, caption='', show=['model'])"
