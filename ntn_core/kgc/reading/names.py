@@ -13,7 +13,7 @@ from ntn_core.common.tables.table import Column
 
 _POINTED = re.compile(r"-?\d+\.0")
 _ROUND_A_ROW = [  # A first and a last cell. What is outside the groups goes, if every row has it.
-    (re.compile(r"(?:[-*•]|\d+\.) (.+)"), re.compile("(.+)")),
+    (re.compile(r"(?:[-*•]|\d+[.):]) (.+)"), re.compile("(.+)")),
     (re.compile("(.+)"), re.compile("(.+);")),
     (re.compile(r"[(\[<{] ?([^()[\]<>{}]+)"), re.compile(r"([^()[\]<>{}]+?) ?[)\]>}][,.]?")),
 ]

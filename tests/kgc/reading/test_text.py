@@ -59,6 +59,7 @@ def test_samples(name):
         ";;;\n;a;r;b\n;c;q;d\n",
         "a,r,b\r\nc,q,d\x1a",
         "a\tr\tb\t1\na\tr\td\t-1\nc\tq\td\t1\n",
+        "1) a,r,b\n2) c,q,d\n",
         "sep=;\na;r;b\nc;q;d\n",
         "# my facts\na\tr\tb\nc\tq\td\n",
         "Object;PREDICATE;Subject\nb;r;a\nd;q;c\n",
