@@ -163,13 +163,15 @@ class Study(Runner):
         self._runs_of([output.data])  # It may have been derived in an earlier cell.
         self.frames[name] = output.data
         self._links[name] = f"../figures/{name}.{output.readable}" if save else ""
-        if any((part.status == MISSING).all() for part in results):
+        empty = any((part.status == MISSING).all() for part in results)
+        writes = not self._swept and (self.profile == "paper" or not self._borrowed(results))
+        listing = self.out / f"results/{name}.csv"
+        if writes and results and not (empty and listing.exists()):
+            every = pd.concat([part.drop(columns="details") for part in results])
+            write_text(listing, csv_text(every, outputs.DIGITS))
+        if empty:
             text = f"{notice} Until then there is no {name} to show, and nothing is saved."
             shell.say(outputs.markdown_text(text))
-            return
-        writes = not self._swept and (self.profile == "paper" or not self._borrowed(results))
-        folder = self.out / "figures" if writes and save else None
-        display(*output.save(folder, self._label(name, results), notice), raw=True)
-        if writes and results:
-            every = pd.concat([part.drop(columns="details") for part in results])
-            write_text(self.out / f"results/{name}.csv", csv_text(every, outputs.DIGITS))
+        else:
+            folder = self.out / "figures" if writes and save else None
+            display(*output.save(folder, self._label(name, results), notice), raw=True)
