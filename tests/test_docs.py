@@ -37,70 +37,62 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-def headlines():
-    """The rows that the README's table must have."""
-    sources = [
-        (
-            "table3_link_prediction",
-            "mrr",
-            ".3f",
-            "Filtered MRR on WN18",
-            ["NTN (k=4)", "NTN-Diag", "NTN-Comp"],
-        ),
-        (
-            "table7_logic_accuracy",
-            "average",
-            ".1f",
-            "Logic, Tests 1–12 (%)",
-            ["RNN", "RNTN", "RNTN-Diag"],
-        ),
-        (
-            "logic_generalization",
-            "average",
-            ".1f",
-            "Logic, Tests 1–12 (%)",
-            ["RNTN-Diag, learned with tied weights"],
-        ),
-    ]
-    for name, column, form, measure, models in sources:
-        table = pd.read_csv(ROOT / f"figures/{name}.csv")
-        for model in models:
-            row = table[table.model == model].iloc[0]
-            ours, paper = (format(row[key], form) for key in (column, f"paper_{column}"))
-            yield f"| {model} | {measure} | {ours} | {paper} |"
-    modern = pd.read_csv(ROOT / "figures/modern_link_prediction.csv", index_col=[0, 1])
-    for name in ("WN18", "FB15k"):
-        ours, paper = modern.loc[(name.lower(), "NTN-Comp"), ["mrr", "paper_mrr"]]
-        yield f"| NTN-Comp, modern recipe | Filtered MRR on {name} | {ours:.3f} | {paper:.3f} |"
+def table(name, *index):
+    return pd.read_csv(ROOT / f"figures/{name}.csv").set_index(list(index or ["model"]))
+
+
+def layer_costs():
+    costs = table("layer_cost")
+    names = {"nn.Bilinear": "`nn.Bilinear`", "einsum": "The same as an `einsum`"}
+    for model, name in (names | {"NTN-Diag": "`NTNDiag`"}).items():
+        yield f"| {name} | {costs.parameters[model]:,.0f} | {costs.milliseconds[model]:,.1f} |"
+
+
+def reproduced():
+    graphs = table("table3_link_prediction", "dataset", "model").loc["wn18"]
+    for model in ("NTN (k=4)", "NTN-Diag", "NTN-Comp", "ComplEx"):
+        ours, paper = graphs.loc[model, ["mrr", "paper_mrr"]]
+        yield f"| {model} | Filtered MRR on WN18 | {ours:.3f} | {paper:.3f} |"
+    pairs = table("table7_logic_accuracy")
+    for model in ("RNN", "RNTN", "RNTN-Diag", pairs.average.idxmax()):
+        ours, paper = pairs.loc[model, ["average", "paper_average"]]
+        yield f"| {model} | Logic, Tests 1–12 (%) | {ours:.1f} | {paper:.1f} |"
 
 
 def beyond_the_paper():
-    """The rows of its second table."""
+    mood = table("sentiment").fine_roots
+    yield (
+        f"| Sentiment of sentences, five classes (%) | {mood['RNTN-Diag']:.1f}, RNTN-Diag | "
+        f"{mood['RNN']:.1f} with no slices, {mood['RNTN']:.1f} dense, {mood.max():.1f} low-rank | "
+        f"{table('sentiment').paper_fine_roots['RNTN']:.1f}, Socher's RNTN |"
+    )
+    assert "SMD" in mood.idxmax()
+    long = table("logic_unrestricted", "trained_on", "model").test12[4]
+    bowman = published("bowman").query("trained_on == 4").set_index("model").test12
+    yield (
+        f"| Unrestricted logic, size 12 (%) | {long['RNTN-Diag']:.1f}, RNTN-Diag | "
+        f"{long['RNN']:.1f} with no slices, {long['RNTN']:.1f} dense | "
+        f"{bowman['TreeRNN']} with no slices and {bowman['TreeRNTN']} dense, Bowman's |"
+    )
+    tied, untied = table("logic_generalization"), table("table7_logic_accuracy")
+    yield (
+        f"| The paper's logic, Tests 1–12 (%) | {tied.average.iloc[0]:.1f}, RNTN-Diag with tied "
+        f"weights | {untied.average.max():.1f}, the best with no ties | "
+        f"{untied.paper_average.max():.1f}, the paper's best |"
+    )
+    modern = table("modern_link_prediction", "dataset", "model")
+    for name in ("WN18", "FB15k", "WN18RR", "FB15k-237"):
+        own = modern.loc[name.lower()]
+        yield (
+            f"| Filtered MRR on {name} | {own.mrr['NTN-Comp']:.3f}, modern NTN-Comp | "
+            f"{own.mrr['ComplEx']:.3f}, ComplEx trained alike | {own.kbc_mrr.iloc[0]:.2f}, ComplEx-N3 |"
+        )
 
-    def table(name):
-        return pd.read_csv(ROOT / f"figures/{name}.csv").set_index("model")
 
-    moods, sizes = table("sentiment"), table("logic_unrestricted").query("trained_on == 4")
-    socher = moods.paper_fine_roots["RNTN"]
-    for model in ("RNTN", "RNTN-SMD (m=2)", "RNTN-Diag"):
-        ours = moods.fine_roots[model]
-        yield f"| {model} | Sentiment of sentences, five classes (%) | {ours:.1f} | {socher:.1f}, "
-    bowman = published("bowman").query("trained_on == 4").test12.max()
-    for model in ("RNTN", "RNTN-Diag", "RNTN-Diag (tied)"):
-        ours = sizes.test12[model]
-        yield f"| {model} | Unrestricted logic, size 12 (%) | {ours:.1f} | {bowman}, "
-    ours, best = table("codex_s").mrr["NTN-Comp"], published("codex_s").mrr.max()
-    yield f"| NTN-Comp, tuning itself | Filtered MRR on CoDEx-S | {ours:.3f} | {best:.3f}, "
-
-
-def test_the_readmes_other_tasks_are_the_records():
-    readme = (ROOT / "README.md").read_text("utf-8")
-    assert [row for row in beyond_the_paper() if row not in readme] == []
-
-
-def test_the_readmes_figures_are_the_records():
-    table = "\n".join(headlines())
-    assert f"|---|\n{table}\n\n" in (ROOT / "README.md").read_text("utf-8")
+@pytest.mark.parametrize("rows", [layer_costs, reproduced, beyond_the_paper])
+def test_the_readmes_tables_are_the_records(rows):
+    lines = "\n".join(rows())
+    assert f"|---|\n{lines}\n\n" in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_the_figures_for_your_own_graph_are_the_records():

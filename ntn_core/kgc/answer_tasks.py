@@ -134,6 +134,6 @@ PLANTED = Task(
     settings=modern.Settings, metrics=("facts", "planted", *_FOUND),
 )  # fmt: skip
 COST = Task(
-    "whole_graph_timing", 1, _cost, lambda _, size: 5 + 5e-4 * size,
+    "whole_graph_timing", 2, _cost, lambda _, size: 5 + 5e-4 * size,
     timing=True, settings=WholeGraph, metrics=("seconds", "gigabytes"),
 )  # fmt: skip

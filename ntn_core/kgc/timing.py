@@ -82,7 +82,7 @@ def _scale(graph: RandomGraph, _: None) -> Result:
 EPOCH = Task("kgc_timing", 2, _time, _seconds, timing=True, settings=GraphTiming, metrics=TIMES)
 SCALING = Task(
     "scaling",
-    2,
+    3,
     _scale,
     lambda graph, _: 5 + 7e-5 * graph.triples,
     timing=True,
