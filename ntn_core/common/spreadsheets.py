@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@](?!\Z)|[\t\r]")  # A lone sign is no formula.
 _ROW_END = re.compile(r'("[^"]*")|\r(?=\n)')
 
 

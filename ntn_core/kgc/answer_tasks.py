@@ -126,14 +126,27 @@ _CASES = ("sampled", "mismatched", "classification")
 _JUDGED = [f"{case}_{measure}" for case in _CASES for measure in ("accuracy", "believed", "ece")]
 _FOUND = [f"{a}_{b}" for a in ("suspicious", "own") for b in ("shortlist", "sampled", "checked")]
 CLASSIFICATION = Task(
-    "fact_classification", 2, _classify, MODERN.seconds,
-    settings=modern.Settings, metrics=(*MODERN.metrics, *_JUDGED, "missing_held_out"),
-)  # fmt: skip
+    "fact_classification",
+    2,
+    _classify,
+    MODERN.seconds,
+    settings=modern.Settings,
+    metrics=(*MODERN.metrics, *_JUDGED, "missing_held_out"),
+)
 PLANTED = Task(
-    "planted_facts", 2, _plant, MODERN.seconds,
-    settings=modern.Settings, metrics=("facts", "planted", *_FOUND),
-)  # fmt: skip
+    "planted_facts",
+    2,
+    _plant,
+    MODERN.seconds,
+    settings=modern.Settings,
+    metrics=("facts", "planted", *_FOUND),
+)
 COST = Task(
-    "whole_graph_timing", 2, _cost, lambda _, size: 5 + 5e-4 * size,
-    timing=True, settings=WholeGraph, metrics=("seconds", "gigabytes"),
-)  # fmt: skip
+    "whole_graph_timing",
+    2,
+    _cost,
+    lambda _, size: 5 + 5e-4 * size,
+    timing=True,
+    settings=WholeGraph,
+    metrics=("seconds", "gigabytes"),
+)

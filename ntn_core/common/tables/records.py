@@ -111,6 +111,8 @@ def _from_objects(objects: list[dict]) -> Table:
     for row, cells in enumerate(objects):
         for key, cell in cells.items():
             filled[key][row] = cell
+            for name, inner in cell.items() if isinstance(cell, dict) else ():
+                filled[f"{key}.{name}"][row] = inner  # It may say whether the row is true.
     columns = list(filled.values())
 
     def column(index: int) -> Column:

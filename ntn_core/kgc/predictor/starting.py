@@ -31,7 +31,8 @@ def joined(graph: Graph, start: Model) -> Graph:
     given, graph = graph.train, graph.including(start.graph)
     learned = trained_on(graph, start)
     seen = among(learned, graph.held_out)
-    seen |= mirrors(graph.facts, learned[~among(given, learned)], graph.held_out)
+    newly_held = ~among(_numbered(start.graph.held_out, start, graph), graph.held_out)
+    seen |= newly_held & mirrors(graph.facts, learned[~among(given, learned)], graph.held_out)
     if not seen.any():
         return graph
     message = f"the starting model was trained on {seen.sum():,} held-out triples or their mirrors"

@@ -239,3 +239,10 @@ def test_an_arrow_is_no_relation(read_text):
     with pytest.raises(kgc.TripleFileError, match=r"'->' is no relation.*relation="):
         read_text("a -> b\nb -> c\n")
     assert read_text("a -> b\nb -> c\n", relation="r") == [["a", "r", "b"], ["b", "r", "c"]]
+
+
+def test_marks_inside_a_json_object_are_not_passed_over(tmp_path):
+    marked = TABLE.assign(meta=[{"is_true": i % 3 > 0} for i in range(len(TABLE))])
+    marked.to_json(tmp_path / "f.jsonl", orient="records", lines=True)
+    with pytest.raises(kgc.TripleFileError, match=r"meta\.is_true"):
+        kgc.read_triples(tmp_path / "f.jsonl")
