@@ -44,13 +44,20 @@ def table(name, *index):
 def layer_costs():
     costs = table("layer_cost")
     names = {"nn.Bilinear": "`nn.Bilinear`", "einsum": "The same as an `einsum`"}
-    for model, name in (names | {"NTN-Diag": "`NTNDiag`"}).items():
+    for model, name in (
+        names
+        | {
+            "NTN": "`NTN`, our dense one",
+            "NTN-SMD (m=1)": "`NTNSMD`, of rank one",
+            "NTN-Diag": "`NTNDiag`",
+        }
+    ).items():
         yield f"| {name} | {costs.parameters[model]:,.0f} | {costs.milliseconds[model]:,.1f} |"
 
 
 def reproduced():
     graphs = table("table3_link_prediction", "dataset", "model").loc["wn18"]
-    for model in ("NTN (k=4)", "NTN-Diag", "NTN-Comp", "ComplEx"):
+    for model in ("NTN (k=1)", "NTN (k=4)", "NTN-Diag", "NTN-Comp", "ComplEx"):
         ours, paper = graphs.loc[model, ["mrr", "paper_mrr"]]
         yield f"| {model} | Filtered MRR on WN18 | {ours:.3f} | {paper:.3f} |"
     pairs = table("table7_logic_accuracy")
@@ -85,7 +92,8 @@ def beyond_the_paper():
         own = modern.loc[name.lower()]
         yield (
             f"| Filtered MRR on {name} | {own.mrr['NTN-Comp']:.3f}, modern NTN-Comp | "
-            f"{own.mrr['ComplEx']:.3f}, ComplEx trained alike | {own.kbc_mrr.iloc[0]:.2f}, ComplEx-N3 |"
+            f"{own.mrr['ComplEx']:.3f}, ComplEx trained alike | "
+            f"{own.kbc_mrr.iloc[0]:.2f}, ComplEx-N3 |"
         )
 
 

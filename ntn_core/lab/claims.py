@@ -106,7 +106,8 @@ class Claim:
             )
         *some, last = (f"{words} {counts[key]}" for key, words in _OUTCOMES.items() if counts[key])
         tally = f"{', '.join(some)} and {last}" if some else last
-        return f"{text}. Of {len(known)} cases it is {tally}. The weakest, at {size}, is {name}."
+        least = f"Of those last, the weakest, at {size}, is {name}"
+        return f"{text}. Of {len(known)} cases it is {tally}. {least}."
 
     def span(self, values: Differences | str) -> str:
         """From the least to the greatest, with the unit."""

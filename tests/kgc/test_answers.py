@@ -153,11 +153,20 @@ def test_missing_equals_trying_every_triple(graph, model, monkeypatch):
     table = table.query("head != tail").assign(score=lambda table: model.score(table[NAMES]))
     total = np.exp(table.score).groupby([table["head"], table.relation]).transform("sum")
     odds = calibration.log_odds(model.calibration, graph.number(table)[:, 1], table.score)
+    for relation, own in table.groupby("relation"):
+        heads = graph.train[graph.train[:, 1] == graph.relations.index(relation), 0]
+        odds[own.index] += missing._doubt(heads, len(graph.entities))[graph.number(own)[:, 0]]
     ranked = rows(table.assign(mark=odds + table.score - np.log(total)).nlargest(500, "mark"))
     held_out, found = set(rows(graph.name(graph.held_out))), model.missing(25)
     assert list(found) == [*NAMES, "score"]
     assert set(rows(found)) == set([fact for fact in ranked if fact not in held_out][:25])
     assert 0 < found.attrs["held_out_share"] == len(held_out & set(ranked[:25])) / 25
+
+
+def test_missing_doubts_a_new_head_unless_heads_often_have_one_fact():
+    many = missing._doubt(np.repeat([0, 1], 10), 5)
+    assert many.tolist() == pytest.approx([0, 0, *[np.log((0.5 / 4) / (20.5 / 3))] * 3])
+    assert not missing._doubt(np.arange(4), 5).any()
 
 
 def test_in_a_large_graph_missing_tries_ends_that_suit_the_relation(monkeypatch):

@@ -78,12 +78,12 @@ def test_one_run_has_no_interval_and_a_ratio_adds_relative_errors():
         (
             [CLEAR, REVERSED, TIED],
             "Its lead is −2.0 to 2.0 points. Of 3 cases it is clear in 1, a tie in 1 and reversed "
-            "in 1. The weakest, at −2.0 ± 2.0, is b.",
+            "in 1. Of those last, the weakest, at −2.0 ± 2.0, is b.",
         ),
         (
             [Estimate(0.3, 0.01), WIDE],
             "Its lead is 0.3 to 1.9 points. Of 2 cases it is clear in 1 and unsettled in 1. "
-            "The weakest, at 1.9 ± 2.0, is b.",
+            "Of those last, the weakest, at 1.9 ± 2.0, is b.",
         ),
         ([CLEAR, claims.UNKNOWN], "Its lead is 2.0 points so far; runs are missing."),
         ([claims.UNKNOWN], "Not yet run."),

@@ -51,7 +51,8 @@ def search(
     """The `top` triples outside the graph, and the share that held-out facts would have of them.
 
     A triple's mark is its log-odds by the `curves`, plus the log of its part in the softmax over
-    the tails that the model was not `given`. So one of many plausible tails counts for less.
+    the tails that the model was not `given`. So one of many plausible tails counts for less,
+    and so does a head that never had the relation.
     """
     best, marks, roles = np.empty((0, 3), int), np.empty(0), candidates(graph)
     held_out, their_marks = graph.facts[~among(given, graph.facts)], [np.empty(0)]
@@ -62,12 +63,13 @@ def search(
         excluded = _places(given, relation, heads, tails, loops=not graph.reflexive[relation])
         hidden = _places(held_out, relation, heads, tails, loops=False)
         slope, offset = curves[relation].tolist()
+        offsets = offset + _doubt(given[given[:, 1] == relation, 0], len(graph.entities))[heads]
         end = 0
         for scores in model.all_scores(Questions(heads, np.full(len(heads), relation), 0), tails):
             start, end = end, end + len(scores)
             scores[_within(excluded, start, end)] = -np.inf
             totals = torch.from_numpy(scores).logsumexp(1, keepdim=True).nan_to_num(neginf=0)
-            block = (slope + 1) * scores + (offset - totals.numpy())
+            block = (slope + 1) * scores + (offsets[start:end, None] - totals.numpy())
             their_marks.append(block[_within(hidden, start, end)])
             block[_within(hidden, start, end)] = -np.inf
             to_beat = float(marks[-1]) if len(marks) == top else -np.inf
@@ -81,6 +83,18 @@ def search(
         return best, np.nan
     leading = np.argsort(-np.concatenate([marks, *their_marks]), kind="stable")[: len(best)]
     return best, float(np.mean(leading >= len(best)))
+
+
+def _doubt(heads: np.ndarray, entities: int) -> np.ndarray:
+    """For each entity 0, or if it is not among a relation's `heads`, the log of a lower chance.
+
+    A missing fact has a new head about as often as a given fact is its head's only one.
+    """
+    counts = np.bincount(heads, minlength=entities)
+    alone, holders = np.sum(counts == 1), np.count_nonzero(counts)
+    per_new_head = (alone + 0.5) / (entities - holders + 1)
+    per_holder = (len(heads) - alone + 0.5) / (holders + 1)
+    return np.where(counts > 0, 0, min(0, np.log(per_new_head / per_holder))).astype(np.float32)
 
 
 def _places(
