@@ -19,7 +19,15 @@ from sphinx.cmd.build import build_main
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
-COPIED = ["README.md", "CITATION.cff", "data/README.md", "docs/*", "figures/*", "notebooks/*.ipynb"]
+COPIED = [
+    "README.md",
+    "CHANGELOG.md",
+    "CITATION.cff",
+    "data/README.md",
+    "docs/*",
+    "figures/*",
+    "notebooks/*.ipynb",
+]
 OVERVIEW = "00_overview.ipynb"
 PIXELS_PER_INCH = 125  # Of a figure on the page.
 
@@ -81,7 +89,7 @@ def contents(folder: Path) -> str:
     sections = {
         "Start": ["Install and use <README>", "figures/README"],
         "Notebooks": notebooks,
-        "Manual": [*manual, "data/README"],
+        "Manual": [*manual, "data/README", "CHANGELOG"],
     }
     return "".join(
         "\n\n```{toctree}\n:hidden:\n:caption: " + caption + "\n" + "\n".join(pages) + "\n```"
