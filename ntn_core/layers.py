@@ -274,9 +274,20 @@ class NTNSMD(PairLayer):
     S: Tensor
     T: Tensor
 
-    def __init__(self, n: int, k: int, m: int = 1, **options: Any) -> None:
+    def __init__(
+        self,
+        n: int,
+        k: int,
+        m: int = 1,
+        *,
+        linear: bool = True,
+        bias: bool = True,
+        groups: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         self.m = whole("m", m)
-        super().__init__(n, k, **options)
+        super().__init__(n, k, linear=linear, bias=bias, groups=groups, device=device, dtype=dtype)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"S": (self.k, self.n, self.m), "T": (self.k, self.m, self.n)}

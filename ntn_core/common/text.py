@@ -28,7 +28,7 @@ _DAMAGED = "the compressed file is cut short or damaged, or has padding after a 
 class FileError(ValueError):
     """A file is broken or ambiguous. `line` counts from 1, and is None if no line is to blame."""
 
-    def __init__(self, cause: str, line: int | None = None, source: str = "") -> None:
+    def __init__(self, cause: str = "", line: int | None = None, source: str = "") -> None:
         super().__init__(cause, line, source)
         self.cause, self.line, self.source = cause, line, source
 
