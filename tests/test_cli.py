@@ -285,3 +285,13 @@ def test_continuing_keeps_every_old_fact_in_its_split(run, tmp_path, repeat_the_
     new = splits("new")
     assert [before <= after for before, after in zip(old, new, strict=True)] == [True] * 3
     assert [len(after - before) for before, after in zip(old, new, strict=True)] == [16, 2, 2]
+
+
+def test_continuing_keeps_the_seed_of_each_part_unless_one_is_given(run, tmp_path):
+    paths = kgc.paths.Settings(epochs=1, questions=32, seed=7)
+    graph = kgc.Graph.from_triples(POND)
+    kgc.fit(graph, epochs=1, dimension=8, n3=None, seed=3, paths=paths).save(tmp_path / "old")
+    for option, seeds in [((), (3, 7)), (("--seed", 5), (5, 5))]:
+        run("train", POND, "--start", "old", "--out", "new", *option)
+        new = kgc.load(tmp_path / "new")
+        assert (new.settings.seed, new.paths.settings.seed) == seeds

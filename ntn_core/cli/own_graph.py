@@ -124,14 +124,14 @@ def train(
     with destinations.claimed(out):
         resumed = destinations.resumed_checkpoints(out, start)
         earlier = None if start is None else kgc.load(start)
-        if seed is None:
-            seed = 0 if earlier is None else earlier.settings.seed
+        usual_seed = 0 if earlier is None else earlier.settings.seed
         splits: dict[str, Any] = _read_splits(file, context, "train")
         for name, x in zip(("valid", "test"), held_out, strict=True):
             if x is not None:
                 splits[name] = _read(x, context, name) if isinstance(x, Path) else x
         build = kgc.Graph.from_triples if earlier is None else earlier.graph.extended
-        graph = build(splits["train"], splits.get("valid"), splits.get("test"), seed)
+        drawn_by = usual_seed if seed is None else seed
+        graph = build(splits["train"], splits.get("valid"), splits.get("test"), drawn_by)
         if not force:
             destinations.check_replaceable(out, graph)
         print(graph, file=sys.stderr)
@@ -226,5 +226,6 @@ def export(
 
     vectors = (loaded := kgc.load(model)).entity_vectors()
     write_text(out, csv_text(vectors.rename(columns=str).reset_index(), "%.9g"))
-    lacking = f" {loaded.newcomers:,} newcomer(s) have none." if loaded.newcomers else ""
+    newcomers = len(loaded.graph.entities) - len(vectors)
+    lacking = f" {newcomers:,} newcomer(s) have none." if newcomers else ""
     print(f"Saved {len(vectors):,} vectors as {out}.{lacking}", file=sys.stderr)
