@@ -36,13 +36,18 @@ def one_of(kind: str, value: object, choices: Collection[str], list_up_to: int =
     """Return `value` if it is among `choices`; else refuse it and suggest the nearest."""
     if isinstance(value, str) and value in choices:
         return value
+    raise ValueError(unknown_name(kind, value, choices, list_up_to))
+
+
+def unknown_name(kind: str, value: object, choices: Collection[str], list_up_to: int = 20) -> str:
+    """The words of that refusal."""
     message = f"unknown {kind} {value!r}."
     folded = {choice.casefold(): choice for choice in choices}
     if close := [folded[c] for c in difflib.get_close_matches(str(value).casefold(), folded, 3)]:
         message += f" Did you mean {' or '.join(map(repr, close))}?"
     if len(choices) <= list_up_to:
         message += f" Choose from: {', '.join(map(repr, choices))}."
-    raise ValueError(message)
+    return message
 
 
 def indices(name: str, array: Any, limit: Any) -> None:

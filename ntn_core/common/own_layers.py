@@ -25,9 +25,10 @@ _TRIALS = ((2.0, 2.0, 9), (0.05, 0.05, 1), (0.3, 300.0, 130))
 
 
 def in_model(model: nn.Module) -> list[PairLayer]:
-    """Its layers that are a user's own."""
-    layers = [module for module in model.children() if isinstance(module, PairLayer)]
-    return [layer for layer in layers if type(layer) not in LAYERS.values()]
+    """Its layers that are a user's own, at any depth, but not those inside another layer."""
+    if isinstance(model, PairLayer):
+        return [] if type(model) in LAYERS.values() else [model]
+    return [layer for part in model.children() for layer in in_model(part)]
 
 
 def check_runs(layer: PairLayer) -> None:

@@ -2,47 +2,37 @@
 
 from dataclasses import replace
 
-import numpy as np
-import torch
+import pandas as pd
 from torch import Tensor
 
 from ntn_core.common import commuting
-from ntn_core.common.backends import seeded
+from ntn_core.common.epochs import UNATTENDED
 from ntn_core.kgc import paper, ranking
-from ntn_core.kgc.graph import NumberedGraph
-from ntn_core.kgc.recipe import Job
+from ntn_core.kgc.predictor.fitting import fit
+from ntn_core.kgc.predictor.graph import Graph
 from ntn_core.kgc.scorer import Scorer
 from ntn_core.kgc.tasks import PAPER
 from ntn_core.runs import Result, Task
 
 
-def trained(s: paper.Settings, graph: NumberedGraph, vectors: Tensor | None = None) -> Scorer:
+def trained(s: paper.Settings, graph: Graph, vectors: Tensor | None = None) -> Scorer:
     """A scorer trained as in section 6.1. Its entities keep any `vectors`, of unit length."""
-    inertia = torch.zeros(len(graph.entities))
-    with seeded(s.seed):
-        scorer = s.scorer(len(graph.entities), len(graph.relations))
-        if vectors is not None:
-            scorer.embeddings.data.copy_(vectors)
-            inertia.fill_(torch.inf)
-        new = np.ones(len(graph.train), bool)
-        method = s.method(Job(scorer, graph, "auto", False, inertia, 0, new))
-        for _ in range(s.epochs):
-            list(method.steps())
-        method.sync()
-    return scorer.eval()
+    kept = None if vectors is None else pd.DataFrame(vectors.numpy(), graph.entities)
+    freeze = kept is not None
+    return fit(graph, **vars(s), recipe="paper", vectors=kept, freeze=freeze, **UNATTENDED).scorer
 
 
-def _mrr(scorer: Scorer, graph: NumberedGraph) -> float:
+def _mrr(scorer: Scorer, graph: Graph) -> float:
     return ranking.metrics(ranking.ranks(scorer, graph.unseen("test"), graph.facts))["mrr"]
 
 
-def _slices(s: paper.Settings, graph: NumberedGraph) -> Result:
+def _slices(s: paper.Settings, graph: Graph) -> Result:
     scorer = trained(s, graph)
     metrics, _ = commuting.measure([scorer.layer])
     return Result(metrics | {"mrr": _mrr(scorer, graph)}, backend=s.backend(len(graph.relations)))
 
 
-def _frozen(s: paper.Settings, graph: NumberedGraph) -> Result:
+def _frozen(s: paper.Settings, graph: Graph) -> Result:
     """Train freely. Then train new dense and new diagonal slices on the vectors that it learned.
 
     Those are first turned into the basis in which its slices are most nearly diagonal. If they

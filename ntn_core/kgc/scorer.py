@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ntn_core.checks import DivergedError
 from ntn_core.layers import PairLayer
 
-_SCORES = 2**22  # Held at once, unless a single question has more.
+AT_ONCE = 2**22  # Scores that are held, unless a single question has more.
 
 
 class Questions(NamedTuple):
@@ -117,7 +117,7 @@ class Scorer(nn.Module):
 
             blocks = compiled.transposed(E)
         asked = torch.tensor(np.stack(questions[:2]), device=E.device).long()
-        for anchors, relations in asked.split(int(np.clip(_SCORES // len(E), 1, 96)), 1):
+        for anchors, relations in asked.split(int(np.clip(AT_ONCE // len(E), 1, 96)), 1):
             query = self(vectors[anchors], *self.direct(relations, questions.side))
             if blocks is None:
                 yield finite(query.scores(E).cpu().numpy())

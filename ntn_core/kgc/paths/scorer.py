@@ -11,9 +11,7 @@ from ntn_core.kgc.paths import engines
 from ntn_core.kgc.paths.links import Links
 from ntn_core.kgc.paths.neighbourhoods import Reach
 from ntn_core.kgc.paths.network import Network
-from ntn_core.kgc.scorer import Questions, Scoring, finite
-
-_SCORES = 2**22  # Held at once, unless a single question has more.
+from ntn_core.kgc.scorer import AT_ONCE, Questions, Scoring, finite
 
 
 class PathScorer(NamedTuple):
@@ -42,7 +40,7 @@ class PathScorer(NamedTuple):
         network, links = self.network, self.links
         engine = engines.choose(network, self.backend)
         profiles = network.profiles(links, np.arange(links.entities))
-        step = int(np.clip(_SCORES // links.entities, 1, 64))
+        step = int(np.clip(AT_ONCE // links.entities, 1, 64))
         for start in range(0, len(questions.anchors), step):
             anchors = np.array(questions.anchors[start : start + step], int)
             roles = 2 * questions.relations[start : start + step] + questions.side
@@ -65,7 +63,7 @@ class PathScorer(NamedTuple):
         links, relations = self.links, self.network.roles // 2
         best, marks = np.empty(0, int), np.empty(0, np.float32)
         for heads in np.array_split(
-            range(links.entities), 1 + links.entities * relations // _SCORES
+            range(links.entities), 1 + links.entities * relations // AT_ONCE
         ):
             chances = (
                 self.network.lacking(self.network.profiles(links, heads))[:, ::2].cpu().numpy()

@@ -100,6 +100,8 @@ def fit(
         if earlier is not None:
             given, seen = starting.trained_on(facts, earlier), starting.learned(facts, earlier)
         new = ~among(seen, facts.train)
+        if earlier is not None and fresh.paths is not None and fresh.settings.epochs == 0:
+            fresh.added = facts.train[new]  # So the paths speak for those with untrained vectors.
         job = Job(fresh.scorer, facts, backend, progress, inertia, len(fresh.history), new)
         loop = Loop(fresh, fresh.settings.method(job), progress, saver)
         # Vectors have caught up with a new relation by now, but paths have not.
@@ -154,8 +156,8 @@ def _finish(loop: Loop, begin: Callable[[Recipe, Graph], Loop]) -> None:
     Paths need only be given them.
     """
     model = cast(Model, loop.model)
-    graph, parts = model.graph, [model] if model.paths is None else [model, model.paths]
-    for layer in own_layers.in_model(model.scorer):  # It may have changed as training went on.
+    graph, parts = model.graph, model._parts
+    for layer in own_layers.in_model(model):  # It may have changed as training went on.
         own_layers.check_affine(layer)
     model.ensure_calibrated()
     if not (model.settings.refit and len(graph.held_out) and loop.rows):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ntn_core.checks import one_of
+from ntn_core.checks import unknown_name
 from ntn_core.kgc import benchmarks
 from ntn_core.kgc.graph import SPLITS, NumberedGraph, among
 from ntn_core.kgc.predictor import splitting
@@ -96,10 +96,14 @@ class Graph(NumberedGraph):
         new = both.number(offered.triples())
         new = new[~among(known, new)]
         spoilt = splitting.mirrors(both.facts, new, self.held_out) & ~among(known, self.held_out)
-        new = np.unique(np.concatenate([new, self.held_out[spoilt]]), axis=0)
+        return replace(both, train=self.train).training_on(new, spoilt)
+
+    def training_on(self, more: np.ndarray, spoilt: np.ndarray) -> "Graph":
+        """This graph with `more` training facts, and with the held-out ones marked as `spoilt`."""
+        new = np.unique(np.concatenate([more, self.held_out[spoilt]]), axis=0)
+        train = np.concatenate([self.train, new[~among(self.train, new)]])
         in_valid, in_test = np.split(spoilt, [len(self.valid)])
-        train = np.concatenate([self.train, new])
-        return replace(both, train=train, valid=self.valid[~in_valid], test=self.test[~in_test])
+        return replace(self, train=train, valid=self.valid[~in_valid], test=self.test[~in_test])
 
     def with_relations(self, relations: Sequence[str]) -> "Graph":
         """The same facts, numbered by these relations. One that they lack is refused."""
@@ -107,10 +111,8 @@ class Graph(NumberedGraph):
         names = respelt(pd.DataFrame({"relation": self.relations}), relations)["relation"]
         places = pd.Index(relations, dtype=object).get_indexer(names)
         if len(lacking := np.intersect1d(np.flatnonzero(places < 0), self.facts[:, 1])):
-            try:
-                one_of("relation", self.relations[lacking[0]], relations)
-            except ValueError as error:
-                raise ValueError(f"{error} A new relation needs training.") from None
+            message = unknown_name("relation", self.relations[lacking[0]], relations)
+            raise ValueError(f"{message} A new relation needs training.")
         splits = [self.split(name).copy() for name in SPLITS]
         for rows in splits:
             rows[:, 1] = places[rows[:, 1]]

@@ -2,24 +2,18 @@
 
 import copy
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from ntn_core.checks import one_of, whole
 from ntn_core.common.backends import seeded
-from ntn_core.common.model import BaseModel
-from ntn_core.common.storage import Format, describe
 from ntn_core.kgc import modern, paper, paths, ranking
-from ntn_core.kgc.graph import SPLITS, among
+from ntn_core.kgc.graph import among
 from ntn_core.kgc.paths import sizing
-from ntn_core.kgc.paths.mixture import Mixture
-from ntn_core.kgc.paths.scorer import PathScorer
 from ntn_core.kgc.predictor import (
     answering,
     calibration,
@@ -30,10 +24,10 @@ from ntn_core.kgc.predictor import (
     suspicion,
     vectors,
 )
-from ntn_core.kgc.predictor.graph import Graph, stored_graph
-from ntn_core.kgc.reading import COLUMNS, Triples, read_questions
+from ntn_core.kgc.predictor.graph import Graph
+from ntn_core.kgc.predictor.parts import Parts
+from ntn_core.kgc.reading import COLUMNS, Triples
 from ntn_core.kgc.recipe import Recipe
-from ntn_core.kgc.scorer import Scoring
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,7 +38,7 @@ RECIPES: dict[str, type[Recipe]] = {
 _CALIBRATE = "Give true and false facts that it was not trained on to calibrate (ntn calibrate)"
 
 
-class Model(BaseModel):
+class Model(Parts):
     """A scorer with its `graph`, its `settings` and its `history`, one row per epoch.
 
     After `n3="auto"`, `settings.n3` and `settings.linear` are what was chosen, and `trials` has a
@@ -56,55 +50,13 @@ class Model(BaseModel):
             its head is.
     """
 
-    FORMAT = Format("ntn-core link predictor", 3, private=True)
-    _WEIGHTS = "scorer"
-
-    def __init__(self, graph: Graph, settings: Recipe, newcomers: int = 0) -> None:
-        super().__init__(settings)
-        self.graph, self.newcomers = graph, newcomers  # They are the graph's last entities.
-        self.scorer = settings.scorer(len(graph.entities) - newcomers, len(graph.relations))
-        self.paths: Model | None = None
-        self.path_weights = np.zeros((len(graph.relations), 2), np.float32)
-        self.path_offset: float | None = None  # Until the paths have been weighed.
-        self.added = np.empty((0, 3), int)  # What `with_facts` was given.
-        self.spoilt = np.empty((0, 3), int)  # Held out here, but trained on before `on`.
-        self._linked: tuple[np.ndarray, PathScorer] | None = None  # And the facts it was made of.
-        self.trials: list[dict[str, float]] = []
-        self.calibration: np.ndarray | None = None  # Each relation's slope and offset.
-        self.checked = np.empty((0, 4), int)  # What `calibrate` was given: a triple, and 1 or 0.
-        # The `rank` and `raw_rank` of `graph.held_out`: (tail or head, triples, 2).
-        self.before_refit: np.ndarray | None = None
-
-    @property
-    def trained_on(self) -> np.ndarray:
-        """The numbered facts that the model was given: after a refit, all of them."""
-        return self.graph.train if self.before_refit is None else self.graph.facts
-
-    @property
-    def recipe(self) -> str:
-        """One of "modern", "paper" and "paths"."""
-        return self.settings.name
-
-    @property
-    def scoring(self) -> Scoring:
-        """What answers the questions: vectors, paths, or their mixture."""
-        if self.settings.inductive:
-            return self._path_scorer()
-        if self.paths is None or not (self.path_weights.any() or self._unlearned().any()):
-            return self.scorer
-        offset = 0.0 if self.path_offset is None else self.path_offset
-        return Mixture(
-            self.scorer, self._path_scorer(), self.path_weights, offset, self._unlearned()
-        )
-
     def score(self, triples: Triples, predict: str = "tail") -> np.ndarray:
         """One score per row of names, in order. Higher is likelier.
 
         With reciprocal relations a triple has two scores: as an answer when we `predict` its
         "tail", and its "head". Compare scores that answer the same question.
         """
-        side = ranking.ENDS.index(one_of("end to predict", predict, ranking.ENDS))
-        return self.scoring.scores(naming.rows(self.graph, triples), side)
+        return self.scoring.scores(naming.rows(self.graph, triples), naming.side(predict))
 
     def probability(self, triples: Triples) -> np.ndarray:
         """For each row of names, the chance that it is true, if half of plausible facts are.
@@ -197,7 +149,7 @@ class Model(BaseModel):
 
         The column `question` counts the rows from 0.
         """
-        ids, top = naming.numbered(self.graph, read_questions(queries)), whole("top", top)
+        ids, top = naming.questions(self.graph, queries), whole("top", top)
         found = answering.answer(self.scoring, self.graph, ids, top, include_known, None, progress)
         table = self.graph.name(found.triples).assign(score=found.scores)
         table.insert(0, "question", found.question)
@@ -287,10 +239,9 @@ class Model(BaseModel):
         Args:
             predict: Which end is the answer. The chains start from the other.
         """
-        side = ranking.ENDS.index(one_of("end to predict", predict, ranking.ENDS))
+        side, by_paths = naming.side(predict), self._trained_paths("to explain")._path_scorer()
         named = pd.DataFrame([[str(head), str(relation), str(tail)]], columns=COLUMNS)
-        by_paths, fact = self._path_scorer("to explain"), naming.numbered(self.graph, named)[0]
-        top = whole("top", top)
+        fact, top = naming.numbered(self.graph, named)[0], whole("top", top)
         return explaining.table(self.scoring, by_paths, self.graph, fact, side, top)
 
     def plot_explanation(
@@ -309,17 +260,17 @@ class Model(BaseModel):
         The paths alone answer a newcomer's questions, and it takes the rank that they give it among
         the answers to others. A fact that was held out, or whose mirror was, is no longer.
         """
-        self._with_paths("to take facts without training")
-        if isinstance(triples, pd.DataFrame | list) and len(triples) == 0:
+        own = self._trained_paths("to take facts without training")
+        if naming.is_empty(triples):
             return copy.deepcopy(self)
         graph = self.graph.given(triples, self.trained_on)
-        grown = copy.deepcopy(self, {id(self.graph): graph})
-        for part in [grown] if grown.paths is None else [grown, grown.paths]:
+        grown = copy.deepcopy(self, {id(self.graph): graph, id(own._linked): None})
+        for part in grown._parts:
             part.added = np.concatenate([part.added, graph.train[len(self.graph.train) :]])
         if grown.paths is not None:
             grown.newcomers += len(graph.entities) - len(self.graph.entities)
         if len(graph.train) > 2 * len(self.graph.train):  # It is all but another graph.
-            grown._with_paths()._settle_size()
+            grown._parts[-1]._settle_size()
         return grown
 
     def on(self, graph: Graph) -> "Model":
@@ -329,7 +280,7 @@ class Model(BaseModel):
         facts calibrate the probabilities. If it has none, those of this model's graph do. Facts
         that this model was trained on, going by their names, do not count in its metrics.
         """
-        own = self._with_paths("to move to another graph")
+        own = self._trained_paths("to move to another graph")
         if not isinstance(graph, Graph):
             raise ValueError("on needs a Graph; see Graph.from_triples")
         graph = graph.with_relations(self.graph.relations)
@@ -353,74 +304,25 @@ class Model(BaseModel):
         place = names.index(one_of("entity", str(entity), names))
         if self.settings.inductive or self._unlearned()[place]:
             scorer = self._path_scorer()
-            rows = scorer.network.profiles(scorer.links, np.arange(len(names)))
+            profiles = scorer.network.profiles(scorer.links, np.arange(len(names)))
+            rows = vectors.frame(profiles, names, "entity")
         else:
-            rows = self.scorer.embeddings
-        return vectors.nearest(rows, names, place, whole("top", top))
+            rows = self.entity_vectors()
+        return vectors.nearest(rows, names[place], whole("top", top))
 
     def entity_vectors(self) -> pd.DataFrame:
         """One row per entity but a newcomer, by name. A complex vector's real parts come first."""
         if self.settings.inductive:
             raise ValueError("a model of paths alone has no vector for any entity")
-        return vectors.frame(self.scorer.embeddings, self.graph.entities, "entity")
+        rows = vectors.frame(self.scorer.embeddings, self.graph.entities, "entity")
+        return rows[~self._unlearned()[: len(rows)]]
 
     def relation_vectors(self) -> pd.DataFrame:
         """One row per relation, by name: its slices, or with paths alone how it is asked."""
         return vectors.frame(self.scorer.relation_vectors(), self.graph.relations, "relation")
 
-    def _unlearned(self) -> np.ndarray:
-        """For each entity, whether all its facts came with `with_facts`, as a newcomer's do."""
-        count = len(self.graph.entities)
-        added = np.bincount(self.added[:, ::2].ravel(), minlength=count)
-        if len(self.added) == 0:
-            return added > 0
-        return (added > 0) & (added == np.bincount(self.trained_on[:, ::2].ravel(), None, count))
-
-    def _with_paths(self, purpose: str = "") -> "Model":
-        """The part of this model that is a trained path network."""
-        own = self if self.settings.inductive else self.paths
-        if purpose and (own is None or not own.history):
-            raise ValueError(
-                f"it takes trained paths {purpose}, and this model has none. To add them, "
-                "continue it with start and paths=True (ntn train --start MODEL --paths)"
-            )
-        assert own is not None
-        return own
-
-    def _path_scorer(self, purpose: str = "") -> PathScorer:
-        own = self._with_paths(purpose)
-        if own._linked is None or own._linked[0] is not own.trained_on:
-            own._linked = (
-                own.trained_on,
-                own.settings.scoring(own.scorer, own.graph, own.trained_on),
-            )
-        return own._linked[1]
-
     def _settle_size(self) -> None:
         sizing.settle(self._path_scorer(), self.trained_on, self.settings.size)
-
-    def _content(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        about, tensors = super()._content()
-        about |= {"entities": self.graph.entities, "relations": self.graph.relations}
-        tensors |= {f"facts.{name}": torch.tensor(self.graph.split(name)) for name in SPLITS}
-        if self.paths is not None:  # It shares the names and the facts.
-            inner, arrays = BaseModel._content(self.paths)
-            about |= {"paths": inner, "path_offset": self.path_offset}
-            tensors |= {f"paths.{name}": array for name, array in arrays.items()}
-            tensors["path_weights"] = torch.tensor(self.path_weights)
-        return about, tensors
-
-    def _about(self) -> dict[str, Any]:
-        made = {"recipe": self.recipe, "trials": self.trials, "newcomers": self.newcomers}
-        return made | describe(self.settings)
-
-    def _arrays(self) -> dict[str, Tensor]:
-        arrays = {"calibration": self.calibration, "before_refit": self.before_refit}
-        arrays |= {"checked": self.checked, "added": self.added, "spoilt": self.spoilt}
-        return {name: torch.tensor(x) for name, x in arrays.items() if x is not None and len(x)}
-
-    def _same_data(self, about: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bool:
-        return self.graph.has_most_of(stored_graph(about, tensors))
 
     def _validation_facts(self) -> np.ndarray:
         valid = self.graph.validation_sample()

@@ -6,15 +6,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ntn_core.checks import one_of
+from ntn_core.checks import one_of, unknown_name
 from ntn_core.kgc.predictor.graph import Graph
-from ntn_core.kgc.reading import COLUMNS, TripleFileError, Triples, read_triples
+from ntn_core.kgc.ranking import ENDS
+from ntn_core.kgc.reading import COLUMNS, TripleFileError, Triples, read_questions, read_triples
 from ntn_core.kgc.reading.names import respelt
+
+
+def side(predict: str) -> int:
+    """Which end of a triple is known, if we are to `predict` the other."""
+    return ENDS.index(one_of("end to predict", predict, ENDS))
+
+
+def is_empty(triples: Triples) -> bool:
+    """A program may well have nothing to ask. A file with no rows is a mistake, and is refused."""
+    return isinstance(triples, pd.DataFrame | list) and len(triples) == 0
+
+
+def questions(graph: Graph, queries: Triples) -> np.ndarray:
+    """Every row, in order, with -1 for its blank."""
+    return np.empty((0, 3), int) if is_empty(queries) else numbered(graph, read_questions(queries))
 
 
 def rows(graph: Graph, triples: Triples, *, keep_false: bool = True) -> np.ndarray:
     """Every row of a file, frame or list, in order."""
-    if isinstance(triples, pd.DataFrame | list) and len(triples) == 0:
+    if is_empty(triples):
         return np.empty((0, 3), int)
     table = read_triples(triples, keep_duplicates=True, keep_false=keep_false)
     return numbered(graph, respelt(table, graph.relations))
@@ -48,8 +64,6 @@ def numbered(graph: Graph, triples: pd.DataFrame, skip_unknown: bool | None = No
             count += "; to evaluate on the rest, pass skip_unknown (--skip-unknown)"
         row, column = np.argwhere(lacking)[0]
         kind, names = ("relation", graph.relations) if column == 1 else ("entity", graph.entities)
-        try:
-            one_of(kind, triples[COLUMNS[column]].iloc[row], names)
-        except ValueError as error:
-            raise ValueError(f"{error} {count}." if len(ids) > 1 else str(error)) from None
+        message = unknown_name(kind, triples[COLUMNS[column]].iloc[row], names)
+        raise ValueError(f"{message} {count}." if len(ids) > 1 else message)
     return ids

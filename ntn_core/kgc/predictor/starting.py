@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,10 +36,7 @@ def joined(graph: Graph, start: Model) -> Graph:
         return graph
     message = f"the starting model was trained on {seen.sum():,} held-out triples or their mirrors"
     warnings.warn(f"{message}, so they now count as training triples", stacklevel=4)
-    moved = np.unique(graph.held_out[seen], axis=0)
-    train = np.concatenate([graph.train, moved[~among(graph.train, moved)]])
-    in_valid, in_test = np.split(seen, [len(graph.valid)])
-    return replace(graph, train=train, valid=graph.valid[~in_valid], test=graph.test[~in_test])
+    return graph.training_on(graph.train[:0], seen)
 
 
 def trained_on(graph: Graph, start: Model) -> np.ndarray:

@@ -13,10 +13,9 @@ def frame(rows: Tensor, names: Sequence[str], kind: str) -> pd.DataFrame:
     return pd.DataFrame(rows.detach().cpu().numpy(), index, copy=True)
 
 
-@torch.no_grad()
-def nearest(rows: Tensor, names: Sequence[str], place: int, top: int) -> pd.DataFrame:
-    """The other entities by their cosine with the one at `place`."""
-    unit = torch.nn.functional.normalize(rows)
-    cosines = (unit @ unit[place]).clamp(-1, 1).cpu().numpy()
-    table = pd.DataFrame({"entity": names[: len(rows)], "similarity": cosines}).drop(place)
+def nearest(rows: pd.DataFrame, name: str, top: int) -> pd.DataFrame:
+    """The other entities by their cosine with this one."""
+    unit, place = torch.nn.functional.normalize(torch.tensor(rows.values)), rows.index.get_loc(name)
+    cosines = (unit @ unit[place]).clamp(-1, 1).numpy()
+    table = pd.DataFrame({"entity": rows.index, "similarity": cosines}).drop(place)
     return table.sort_values("similarity", ascending=False, kind="stable", ignore_index=True)[:top]

@@ -211,6 +211,22 @@ def test_a_grown_model_reloads_whole_and_can_be_trained_on(model, tmp_path):
     assert np.linalg.norm(more.entity_vectors().loc["stoat"]) > np.median(lengths) / 3
 
 
+@pytest.mark.parametrize("given", [True, False])
+def test_continued_for_no_epoch_a_newcomer_still_has_no_vector(pond, model, given, tmp_path):
+    grown = model.with_facts(STOAT)
+    kgc.fit(grown.graph, start=grown if given else model, epochs=0).save(tmp_path / "m")
+    same = kgc.load(tmp_path / "m")
+    assert tuple(same.entity_vectors().index) == pond.entities
+    assert "stoat" not in set(same.similar("otter", top=1000).entity)
+    mixed, own = (part.predict("stoat", "eats")["tail"] for part in (same, same.paths))
+    assert list(mixed) == list(own)
+
+
+def test_no_questions_get_no_answers(model):
+    answers = model.predict_many([])
+    assert (list(answers), len(answers)) == (["question", *COLUMNS, "score"], 0)
+
+
 def test_on_other_names_in_another_order_it_gives_the_same_answers(pond, model):
     def renamed(table):
         return table.assign(**{end: table[end].str[::-1] + "!" for end in ("head", "tail")})
