@@ -16,7 +16,7 @@ from ntn_core.kgc.graph import SPLITS, NumberedGraph, among
 from ntn_core.kgc.predictor import splitting
 from ntn_core.kgc.reading import Triples, read_triples
 from ntn_core.kgc.reading.folders import read_splits
-from ntn_core.kgc.reading.names import respelt
+from ntn_core.kgc.reading.names import note_lookalikes, respelt
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -79,6 +79,10 @@ class Graph(NumberedGraph):
         """This graph, followed by the names and facts of `other` that it lacks, in their splits."""
         entities = tuple(dict.fromkeys([*self.entities, *other.entities]))
         relations = tuple(dict.fromkeys([*self.relations, *other.relations]))
+        notes: list[str] = []
+        note_lookalikes(entities[len(self.entities) :], notes, self.entities)
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
         named, splits = replace(self, entities=entities, relations=relations), {}
         for name in SPLITS:
             ids = named.number(other.triples(name))

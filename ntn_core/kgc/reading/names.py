@@ -43,10 +43,13 @@ def one_spelling(relations: Column, notes: list[str]) -> Column:
     return relations.map(lambda name: usual.get(name, name))
 
 
-def note_lookalikes(entities: list[str], notes: list[str]) -> None:
-    """Turkey and turkey are two things, and so may be two names that differ in a no-break space."""
-    seen: dict[str, str] = {}
-    pairs = [(seen.setdefault(folded(name), name), name) for name in dict.fromkeys(entities)]
+def note_lookalikes(entities: Sequence[str], notes: list[str], known: Sequence[str] = ()) -> None:
+    """Turkey and turkey are two things, and so may be two names that differ in a no-break space.
+
+    If some are `known` already, these are held against those, and not against each other.
+    """
+    seen = {folded(name): name for name in reversed(known or entities)}
+    pairs = [(seen.get(folded(name), name), name) for name in dict.fromkeys(entities)]
     if twins := [f"{a!r} and {b!r}" for a, b in pairs if a != b]:
         examples = "; ".join(twins[:5])
         notes.append(f"{len(twins):,} pair(s) of entities look alike, and stay apart: {examples}")

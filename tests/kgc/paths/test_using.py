@@ -222,6 +222,12 @@ def test_continued_for_no_epoch_a_newcomer_still_has_no_vector(pond, model, give
     assert list(mixed) == list(own)
 
 
+def test_a_new_name_that_looks_like_an_old_one_is_pointed_out(pond, model):
+    for add in (model.with_facts, pond.extended):
+        with pytest.warns(UserWarning, match="1 pair.* stay apart: 'frog' and 'Frog'$"):
+            add([*STOAT, ("otter", "eats", "Frog")])
+
+
 def test_no_questions_get_no_answers(model):
     answers = model.predict_many([])
     assert (list(answers), len(answers)) == (["question", *COLUMNS, "score"], 0)
