@@ -79,5 +79,5 @@ def _time(t: PathTiming, graph: Graph) -> Result:
 
 _METRICS = ("setup_seconds", "around_ms", "training_ms", "answer_ms", "gigabytes")
 QUESTION = Task(
-    "path_timing", 1, _time, lambda *_: 20, timing=True, settings=PathTiming, metrics=_METRICS
+    "path_timing", 2, _time, lambda *_: 20, timing=True, settings=PathTiming, metrics=_METRICS
 )

@@ -40,21 +40,22 @@ class PathScorer(NamedTuple):
         network, links = self.network, self.links
         engine = engines.choose(network, self.backend)
         profiles = network.profiles(links, np.arange(links.entities))
+        columns = profiles.mT.contiguous()  # Or every product would rearrange them.
         step = int(np.clip(AT_ONCE // links.entities, 1, 64))
         for start in range(0, len(questions.anchors), step):
             anchors = np.array(questions.anchors[start : start + step], int)
             roles = 2 * questions.relations[start : start + step] + questions.side
             cues = network.cues(profiles[anchors], roles)
             around = engine.around(links, anchors, roles, self.reach)
-            scores = cues.liking @ profiles.mT
+            scores = cues.liking @ columns
             inside = np.nonzero(around.entities >= 0)
             found = engine.scores(network, links, around, cues)
             scores[inside[0], around.entities[inside]] = found[inside]
             given = links.answers(anchors, roles)
             scores[given] = -torch.inf
-            scores = scores.log_softmax(1)
+            torch.log_softmax(scores, 1, out=scores)  # A copy would cost as much again.
             scores[given] = 0
-            block = (scores + cues.prior[:, None]).cpu().numpy()
+            block = scores.add_(cues.prior[:, None]).cpu().numpy()
             yield finite(block if among is None else block[:, among])
 
     @torch.no_grad()
