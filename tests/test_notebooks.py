@@ -63,7 +63,7 @@ def test_committed_notebooks_are_executed_and_a_stripped_one_is_caught(path):
 
 @pytest.mark.slow
 def test_nbval_catches_a_changed_result_in_a_table_and_in_a_picture(tmp_path):
-    for folder in ("ntn_core", "data", "notebooks"):
+    for folder in ("ntn_core", "data", "examples", "figures", "notebooks"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__*__"))
     for path in (tmp_path / "data/runs/kgc").glob("*.json"):
         record = json.loads(path.read_text("utf-8"))
@@ -304,7 +304,7 @@ def test_every_link_to_a_notebooks_heading_finds_it():
 @pytest.mark.slow
 def test_sweep_trains_one_experiment_and_writes_only_records(ntn, tmp_path):
     copy, out = tmp_path / "copy", tmp_path / "out"
-    for folder in ("ntn_core", "data", "notebooks"):
+    for folder in ("ntn_core", "data", "examples", "figures", "notebooks"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__*__"))
     lost = [next((copy / "data/runs" / task).iterdir()) for task in ("theorems", "sequence")]
     for path in lost:
