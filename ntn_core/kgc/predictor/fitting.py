@@ -96,16 +96,15 @@ def fit(
 
     def looped(fresh: Model, earlier: Model | None, backend: str = backend) -> Loop:
         fresh, facts = fresh.to(usable_device(device)), fresh.graph
-        given = seen = facts.train[:0]
-        if earlier is not None:
-            given, seen = starting.trained_on(facts, earlier), starting.learned(facts, earlier)
+        seen = facts.train[:0] if earlier is None else starting.learned(facts, earlier)
         new = ~among(seen, facts.train)
         if earlier is not None and fresh.paths is not None and fresh.settings.epochs == 0:
             fresh.added = facts.train[new]  # So the paths speak for those with untrained vectors.
         job = Job(fresh.scorer, facts, backend, progress, inertia, len(fresh.history), new)
         loop = Loop(fresh, fresh.settings.method(job), progress, saver)
-        # Vectors have caught up with a new relation by now, but paths have not.
-        behind = fresh.settings.inductive and not np.isin(facts.train[:, 1], given[:, 1]).all()
+        behind = False  # Vectors have caught up with a new relation by now, but paths have not.
+        if earlier is not None and fresh.settings.inductive:
+            behind = not np.isin(facts.train[:, 1], starting.trained_on(facts, earlier)[:, 1]).all()
         if loop.trained and fresh.settings.epochs and not behind:
             loop.judge()  # No further epoch need be better.
         return loop

@@ -48,8 +48,11 @@ def note_lookalikes(entities: Sequence[str], notes: list[str], known: Sequence[s
 
     If some are `known` already, these are held against those, and not against each other.
     """
-    seen = {folded(name): name for name in reversed(known or entities)}
-    pairs = [(seen.get(folded(name), name), name) for name in dict.fromkeys(entities)]
+    if not entities:
+        return
+    seen = {folded(name): name for name in reversed(known)}
+    first = seen.get if known else seen.setdefault
+    pairs = [(first(folded(name), name), name) for name in dict.fromkeys(entities)]
     if twins := [f"{a!r} and {b!r}" for a, b in pairs if a != b]:
         examples = "; ".join(twins[:5])
         notes.append(f"{len(twins):,} pair(s) of entities look alike, and stay apart: {examples}")
